@@ -1,0 +1,71 @@
+//! Flags that several subcommands share.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+
+use crate::{
+    diffusion::checkpoint::Checkpoint,
+    nn::{
+        hub::ModelId,
+        runtime::{DeviceChoice, Runtime},
+    },
+};
+
+pub fn at_least_one<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
+    RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+#[derive(clap::Args)]
+pub struct RuntimeArgs {
+    /// Where to compute: auto, cpu, cuda or cuda:N
+    #[arg(long, env = "PARAPHRASED_DEVICE", default_value = "auto")]
+    device: DeviceChoice,
+    /// CPU threads for the models [default: the physical cores]
+    #[arg(long, env = "PARAPHRASED_THREADS", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    threads: Option<usize>,
+}
+
+impl RuntimeArgs {
+    pub fn resolve(&self) -> Result<Runtime> {
+        Runtime::new(self.device, self.threads)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// A checkpoint folder. Repeat it, or use commas, for several; the first is the default [default: the built-in one]
+    #[arg(long, env = "PARAPHRASED_MODEL", value_name = "[NAME=]DIR", value_delimiter = ',')]
+    model: Vec<String>,
+    /// A folder or hub name that holds a copy of the checkpoints' BART
+    #[arg(long, env = "PARAPHRASED_BASE_MODEL", value_name = "DIR")]
+    base_model: Option<String>,
+}
+
+impl ModelArgs {
+    /// The checkpoints, each under the name that requests use.
+    pub fn open(&self) -> Result<Vec<Checkpoint>> {
+        let mut checkpoints: Vec<Checkpoint> = Vec::new();
+        for spec in &self.model {
+            let named = spec.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
+            let mut checkpoint = Checkpoint::open(Path::new(named.map_or(spec.as_str(), |(_, folder)| folder)))?;
+            if let Some((name, _)) = named {
+                checkpoint.config.name = name.into();
+            }
+            let name = &checkpoint.config.name;
+            ensure!(
+                checkpoints.iter().all(|other| other.config.name != *name),
+                "two models are named {name}; tell them apart with --model NAME=DIR"
+            );
+            checkpoints.push(checkpoint);
+        }
+        if checkpoints.is_empty() {
+            checkpoints.push(Checkpoint::bundled()?);
+        }
+        if let Some(base) = &self.base_model {
+            checkpoints.iter_mut().for_each(|checkpoint| checkpoint.config.base = ModelId::new(base));
+        }
+        Ok(checkpoints)
+    }
+}

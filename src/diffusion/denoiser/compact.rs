@@ -1,0 +1,248 @@
+//! The compact denoiser. It predicts `z0` as a soft mixture of anchors (frequent tokens' mean
+//! latents) and the source's own rows, plus a residual. The Gaussian likelihood of each component
+//! has a closed form, so the network learns only the prior over them.
+
+use anyhow::Result;
+use tch::{Kind, Tensor};
+
+use super::{
+    Condition, Denoiser, Prediction, Predictor,
+    block::{Block, BlockContext, DistanceEmbedding, SourceRows, offset_bias, sinusoids},
+};
+use crate::{
+    diffusion::config::ModelConfig,
+    nn::{
+        layers::{LayerNorm, Linear, normalize},
+        packed::{Layout, floats},
+        params::{Init, Params},
+    },
+};
+
+const HEAD_WIDTH: i64 = 32;
+/// Offsets beyond this share one attention bias.
+const REACH: i64 = 8;
+const TIME_FREQUENCIES: i64 = 16;
+
+/// Names of the statistics that are fitted before training.
+pub const POSITION_MEAN: &str = "position_mean";
+pub const ANCHOR_MEAN: &str = "anchor_mean";
+pub const ANCHOR_TOKEN: &str = "anchor_token";
+pub const ANCHOR_LOG_PRIOR: &str = "anchor_log_prior";
+pub const ANCHOR_EMBEDDING: &str = "anchor_embedding";
+
+struct Layer {
+    block: Block,
+    /// `[6, W]`.
+    modulation: Tensor,
+    /// `[heads, 2 * REACH + 1]` each.
+    self_bias: Tensor,
+    cross_bias: Tensor,
+}
+
+pub struct Compact {
+    width: i64,
+    anchors: i64,
+    /// `[max_tokens, D]`.
+    position_mean: Tensor,
+    /// `[anchors, D]`, and half of each row's squared norm.
+    anchor_mean: Tensor,
+    anchor_energy: Tensor,
+    anchor_log_prior: Tensor,
+    input: Linear,
+    source: Linear,
+    source_norm: LayerNorm,
+    from_start: Tensor,
+    from_end: Tensor,
+    source_from_end: Tensor,
+    time: Linear,
+    distance: DistanceEmbedding,
+    time_modulation: Linear,
+    time_scales: Linear,
+    layers: Vec<Layer>,
+    anchor_embedding: Tensor,
+    anchor_bias: Tensor,
+    anchor_query: Linear,
+    anchor_gate: Linear,
+    copy_query: Linear,
+    copy_key: Linear,
+    neighbours: Linear,
+    output: Linear,
+}
+
+/// The part of the forward pass that is the same at every step.
+struct Bound {
+    layout: Layout,
+    distance: Tensor,
+    /// `[B, S, W]` each.
+    source: Tensor,
+    copy_keys: Tensor,
+    /// `[B, S, D]`: the source's rows without their positions' means.
+    copies: Tensor,
+    /// `[T, S]` each.
+    copy_energy: Tensor,
+    copy_bias: Tensor,
+    /// `[T, D]`.
+    centre: Tensor,
+    /// `[T, W]`.
+    positions: Tensor,
+    /// `[T, 1]` each: 1 where a token has that neighbour in its row.
+    has_left: Tensor,
+    has_right: Tensor,
+    blocks: Vec<BlockContext>,
+}
+
+impl Compact {
+    pub fn new(
+        config: &ModelConfig,
+        params: &Params,
+        latent: i64,
+        width: i64,
+        depth: usize,
+        anchors: i64,
+    ) -> Result<Self> {
+        let (heads, max_tokens) = (width / HEAD_WIDTH, config.max_tokens as i64);
+        let options = (Kind::Float, params.device());
+        let slopes = -Tensor::arange_start(-REACH, REACH + 1, options).abs()
+            * Tensor::linspace(0, 1, heads, options).unsqueeze(1);
+        let layer = |index| {
+            let params = params.at("blocks").at(index);
+            Ok(Layer {
+                block: Block::new(&params, width, 2 * width, heads)?,
+                modulation: params.param("modulation", &[6, width], Init::Constant(0.0))?,
+                self_bias: params.param("self_bias", &slopes.size(), Init::Copy(&slopes))?,
+                cross_bias: params.param("cross_bias", &slopes.size(), Init::Copy(&(&slopes * 0.3)))?,
+            })
+        };
+        let linear = |name: &str, inputs, outputs| Linear::new(&params.at(name), inputs, outputs);
+        let table = |name, deviation| params.param(name, &[max_tokens.max(100), width], Init::Normal(deviation));
+        let anchor_mean = params.get(ANCHOR_MEAN, &[anchors, latent])?;
+        let anchor_log_prior = params.get(ANCHOR_LOG_PRIOR, &[anchors])?;
+        // Only training reads the anchors' ids, but a checkpoint keeps them so that it can be continued.
+        let _ = params.get(ANCHOR_TOKEN, &[anchors])?;
+        Ok(Self {
+            width,
+            anchors,
+            position_mean: params.get(POSITION_MEAN, &[max_tokens, latent])?,
+            anchor_energy: energy(&anchor_mean),
+            anchor_mean,
+            input: linear("input", latent, width)?,
+            source: linear("source", latent, width)?,
+            source_norm: LayerNorm::new(&params.at("source_norm"), width)?,
+            from_start: table("from_start", 0.3)?,
+            from_end: table("from_end", 0.3)?,
+            source_from_end: table("source_from_end", 0.1)?,
+            time: linear("time", 2 * TIME_FREQUENCIES, width)?,
+            distance: DistanceEmbedding::new(config, params, width)?,
+            time_modulation: Linear::scaled(&params.at("time_modulation"), width, 6 * width, 0.0)?,
+            time_scales: Linear::scaled(&params.at("time_scales"), width, 4, 0.0)?,
+            layers: (0..depth).map(layer).collect::<Result<_>>()?,
+            anchor_embedding: params.param(ANCHOR_EMBEDDING, &[anchors, width], Init::Normal(0.1))?,
+            anchor_bias: params.param("anchor_bias", &[anchors], Init::Copy(&anchor_log_prior))?,
+            anchor_log_prior,
+            anchor_query: linear("anchor_query", width, width)?,
+            anchor_gate: linear("anchor_gate", width, 1)?,
+            copy_query: linear("copy_query", width, width)?,
+            copy_key: linear("copy_key", width, width)?,
+            neighbours: linear("neighbours", 3 * width, width)?,
+            output: linear("output", width, latent)?,
+        })
+    }
+
+    fn prepare(&self, condition: Condition) -> Bound {
+        let rows = SourceRows::new(&condition);
+        let Condition { sources, layout, distance, .. } = condition;
+        let source = self.source_norm.forward(&self.source.forward(&sources.values))
+            + self.source_from_end.index_select(0, &sources.layout.position_from_end());
+        let copies = rows.spread(&(&sources.values - self.position_mean.index_select(0, &sources.layout.position)));
+        let column = |offset: i64| offset.clamp(-REACH, REACH) + REACH;
+        let context = |layer: &Layer| BlockContext {
+            keys_values: layer.block.keys_values(&source, &rows),
+            self_bias: &layout.bias + offset_bias(&layer.self_bias, layout.longest, layout.longest, column),
+            cross_bias: &rows.layout.bias + offset_bias(&layer.cross_bias, layout.longest, rows.layout.longest, column),
+        };
+        let from_end = layout.position_from_end();
+        Bound {
+            blocks: self.layers.iter().map(context).collect(),
+            copy_keys: rows.spread(&self.copy_key.forward(&source)),
+            source: rows.spread(&source),
+            copy_energy: energy(&copies).index_select(0, &layout.sequence),
+            copy_bias: (rows.layout.bias.flatten(1, 3) - 2.5).index_select(0, &layout.sequence),
+            copies,
+            centre: self.position_mean.index_select(0, &layout.position),
+            positions: self.from_start.index_select(0, &layout.position) + self.from_end.index_select(0, &from_end),
+            has_left: layout.position.gt(0).to_kind(Kind::Float).unsqueeze(1),
+            has_right: from_end.gt(0).to_kind(Kind::Float).unsqueeze(1),
+            layout,
+            distance,
+        }
+    }
+
+    fn forward(&self, bound: &Bound, z: &Tensor, sigmas: &[f64]) -> Prediction {
+        let layout = &bound.layout;
+        // `[T, X]` times each row's own `[B, X, Y]`.
+        let by_row = |x: &Tensor, matrices: &Tensor| layout.unpad(&layout.pad(x).matmul(matrices));
+        let sigma = floats(sigmas.iter().map(|&sigma| sigma as f32), z.device()).unsqueeze(1);
+        let time = self.time.forward(&sinusoids(&sigma.log(), TIME_FREQUENCIES, (-1.0, 0.7), z.device()));
+        let time = self.distance.add(time, &bound.distance).silu();
+        let modulation = self.time_modulation.forward(&time).view([-1, 6, self.width]);
+        let scales = self.time_scales.forward(&time).index_select(0, &layout.sequence).split(1, -1);
+        let [copy_sharpness, copy_offset, anchor_sharpness, skip_scale] = [0, 1, 2, 3].map(|at| &scales[at]);
+        let variance = sigma.square().index_select(0, &layout.sequence);
+
+        // How well each component explains z.
+        let centred = z - &bound.centre;
+        let anchor_fit = centred.linear(&self.anchor_mean, Some(-&self.anchor_energy))
+            * (anchor_sharpness.exp() / (&variance + 2.0));
+        let copy_fit = (by_row(&centred, &bound.copies.transpose(1, 2)) - &bound.copy_energy)
+            * (copy_sharpness.exp() / (&variance + 2.0))
+            + copy_offset * 4.0
+            + &bound.copy_bias;
+        let split = |mixture: Tensor| (mixture.slice(1, 0, self.anchors, 1), mixture.slice(1, self.anchors, None, 1));
+
+        // The network starts from the guess that the likelihoods alone would make.
+        let guess = Tensor::cat(&[anchor_fit.detach() + &self.anchor_log_prior, copy_fit.detach()], -1);
+        let (guess_anchor, guess_copy) = split(guess.softmax(-1, Kind::Float));
+        let mut x = self.input.forward(&(z / (&variance + 1.0).sqrt()))
+            + &bound.positions
+            + guess_anchor.matmul(&self.anchor_embedding) * 2.0
+            + by_row(&guess_copy, &bound.source);
+        for (layer, context) in self.layers.iter().zip(&bound.blocks) {
+            x = layer.block.forward(x, layout, &(&modulation + &layer.modulation), context);
+        }
+        let h = normalize(&x);
+
+        let scale = (self.width as f64).powf(-0.5);
+        let anchor_prior =
+            (self.anchor_query.forward(&h) * (4.0 * scale)).linear(&self.anchor_embedding, Some(&self.anchor_bias));
+        let copy_prior = by_row(&(self.copy_query.forward(&h) * (2.0 * scale)), &bound.copy_keys.transpose(1, 2));
+        let log_mixture =
+            Tensor::cat(&[anchor_prior + anchor_fit + self.anchor_gate.forward(&h), copy_prior + copy_fit], -1)
+                .log_softmax(-1, Kind::Float);
+        let (p_anchor, p_copy) = split(log_mixture.detach().exp());
+
+        // The residual sees what each token and its neighbours chose.
+        let chosen = p_anchor.matmul(&self.anchor_embedding.detach()) * 2.0 + by_row(&p_copy, &bound.source);
+        let (left, right) = (chosen.roll([1], [0]) * &bound.has_left, chosen.roll([-1], [0]) * &bound.has_right);
+        let window = self.neighbours.forward(&Tensor::cat(&[left, chosen, right], -1));
+        let mixed = bound.centre.addmm(&p_anchor, &self.anchor_mean) + by_row(&p_copy, &bound.copies);
+        let z0 = self.output.forward(&(window.gelu("none") + h)) + mixed;
+        let skip = skip_scale.exp() * 0.3 / (variance + 0.3);
+        Prediction { z0: z0.lerp_tensor(z, &skip), log_mixture: Some(log_mixture) }
+    }
+}
+
+impl Denoiser for Compact {
+    fn bind(&self, condition: Condition) -> Predictor<'_> {
+        let bound = self.prepare(condition);
+        Box::new(move |z, sigmas| self.forward(&bound, z, sigmas))
+    }
+
+    fn centre(&self, layout: &Layout) -> Option<Tensor> {
+        Some(self.position_mean.index_select(0, &layout.position))
+    }
+}
+
+/// Half the squared norm over the last dimension.
+fn energy(means: &Tensor) -> Tensor {
+    means.square().sum_dim_intlist(-1, false, Kind::Float) * 0.5
+}

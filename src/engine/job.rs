@@ -1,0 +1,91 @@
+//! What crosses the worker's door. No tensors.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::shortlist::Source;
+use crate::{
+    batching::{Cost, Costed},
+    diffusion::{
+        config::{ModelConfig, PlanLength},
+        solver::Sampler,
+    },
+};
+
+/// How to draw a sample.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub diversity: f64,
+    pub steps: usize,
+    pub sampler: Sampler,
+    pub guidance_scale: f64,
+    pub beams: usize,
+    /// Also decode every step's prediction.
+    pub trace: bool,
+}
+
+impl Settings {
+    pub fn defaults(config: &ModelConfig) -> Self {
+        let sampling = &config.sampling;
+        Self {
+            diversity: sampling.diversity,
+            steps: sampling.steps,
+            sampler: sampling.sampler,
+            guidance_scale: sampling.guidance_scale,
+            beams: sampling.beams,
+            trace: false,
+        }
+    }
+}
+
+/// One sample of one sentence.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub model: usize,
+    pub source: Arc<Source>,
+    pub settings: Settings,
+    /// Seeds everything random about this sample.
+    pub noise_seed: [u8; 32],
+    /// About how many rows the plan will have.
+    plan_rows: usize,
+}
+
+impl Job {
+    /// The `index`-th sample of `source` under `seed`. Nothing else enters its noise.
+    pub fn new(
+        model: usize,
+        config: &ModelConfig,
+        source: Arc<Source>,
+        settings: Settings,
+        seed: u64,
+        index: usize,
+    ) -> Self {
+        let mut hasher = Sha256::new().chain_update(seed.to_le_bytes()).chain_update((index as u64).to_le_bytes());
+        source.tokens.iter().for_each(|token| hasher.update(token.to_le_bytes()));
+        let plan_rows = if config.plan_length == PlanLength::Padded { config.max_tokens } else { source.tokens.len() };
+        Self { model, source, settings, noise_seed: hasher.finalize().into(), plan_rows }
+    }
+}
+
+impl Costed for Job {
+    fn cost(&self) -> Cost {
+        /// Denoising steps that count as one pass of the decoder.
+        const STEPS_PER_PASS: usize = 12;
+        let Settings { steps, beams, guidance_scale, trace, .. } = self.settings;
+        let decoding = if trace { beams * steps } else { beams };
+        let denoising = if guidance_scale == 1.0 { steps } else { 2 * steps };
+        Cost { rows: decoding + denoising / STEPS_PER_PASS, length: self.plan_rows }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    pub tokens: Vec<u32>,
+    /// False if the decoder reached its length limit before the end token.
+    pub complete: bool,
+    /// The decoder's mean log-probability of a token.
+    pub score: f32,
+    /// With [`Settings::trace`]: each step's noise level and decoded prediction.
+    pub trace: Vec<(f64, Vec<u32>)>,
+}

@@ -1,0 +1,77 @@
+//! The Prometheus metrics. Every label takes a bounded set of values.
+
+use std::time::Duration;
+
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result, TextEncoder,
+    core::Collector, exponential_buckets,
+};
+
+use crate::{batching::BatchReport, pipeline::Response};
+
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    request_duration: HistogramVec,
+    queue_depth: IntGauge,
+    batch_size: Histogram,
+    stage_duration: HistogramVec,
+    candidates: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: Result<C>) -> Result<C> {
+            collector.and_then(|collector| registry.register(Box::new(collector.clone())).map(|()| collector))
+        }
+        let registry = Registry::new_custom(Some("paraphrased".into()), None)?;
+        let counter =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let seconds = |name, help, label| {
+            let options = HistogramOpts::new(name, help).buckets(exponential_buckets(0.005, 2.0, 17)?);
+            register(&registry, HistogramVec::new(options, &[label]))
+        };
+        let sizes = HistogramOpts::new("batch_size", "Samples in a batch").buckets(exponential_buckets(1.0, 2.0, 13)?);
+        Ok(Self {
+            requests: counter("requests_total", "Requests; status 499 means the client left", &["route", "status"])?,
+            request_duration: seconds("request_duration_seconds", "Time from a request's head to its reply", "route")?,
+            queue_depth: register(&registry, IntGauge::new("queue_depth", "Samples waiting for the worker"))?,
+            batch_size: register(&registry, Histogram::with_opts(sizes))?,
+            stage_duration: seconds(
+                "stage_duration_seconds",
+                "A batch's time in a stage, or a request's in the queue",
+                "stage",
+            )?,
+            candidates: counter("candidates_total", "Samples kept, or dropped for a reason", &["outcome"])?,
+            registry,
+        })
+    }
+
+    pub fn record_batch(&self, report: &BatchReport) {
+        self.batch_size.observe(report.items as f64);
+        report.timings.0.iter().for_each(|(stage, time)| self.record_stage(stage, *time));
+    }
+
+    pub(super) fn record_request(&self, route: &str, status: u16, time: Duration) {
+        self.requests.with_label_values(&[route, &status.to_string()]).inc();
+        self.request_duration.with_label_values(&[route]).observe(time.as_secs_f64());
+    }
+
+    pub(super) fn record_response(&self, response: &Response) {
+        let waits = response.timings.0.iter().filter(|(stage, _)| *stage == "queue");
+        waits.for_each(|(stage, time)| self.record_stage(stage, *time));
+        for (outcome, count) in response.dropped.counts().chain([("kept", response.kept)]) {
+            self.candidates.with_label_values(&[outcome]).inc_by(count as u64);
+        }
+    }
+
+    fn record_stage(&self, stage: &str, time: Duration) {
+        self.stage_duration.with_label_values(&[stage]).observe(time.as_secs_f64());
+    }
+
+    pub(super) fn render(&self, queue_depth: usize) -> Result<String> {
+        self.queue_depth.set(queue_depth as i64);
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,93 @@
+//! `POST /paraphrase`.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Json, extract::State, http::StatusCode, response::IntoResponse};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    AppState,
+    body::JsonBody,
+    error::{ApiError, ErrorBody, ErrorDetail},
+    request::{ParaphraseRequest, Validated},
+};
+use crate::{batching::Timings, pipeline::Paraphrases};
+
+#[derive(Serialize, ToSchema)]
+struct ParaphraseReply {
+    model: String,
+    /// Changes whenever the model's weights or config do.
+    revision: String,
+    seed: u64,
+    /// One for each text, in input order.
+    results: Vec<TextResult>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct TextResult {
+    /// The item's `id`, if it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Value>,
+    text: String,
+    #[serde(flatten)]
+    #[schema(inline)]
+    found: Paraphrases,
+    /// Set for a blank or overlong item of an array.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    error: Option<ErrorDetail>,
+}
+
+/// Reword one text or many.
+#[utoipa::path(post, path = "/paraphrase", tag = "paraphrase", request_body = ParaphraseRequest, responses(
+    (status = 200, description = "The paraphrases", body = ParaphraseReply, headers(
+        ("x-request-id" = String, description = "Names the request in the log"),
+        ("server-timing" = String, description = "Milliseconds in the queue and in each stage"),
+    )),
+    (status = 400, description = "The body is not JSON", body = ErrorBody),
+    (status = 413, description = "The body is over the limit", body = ErrorBody),
+    (status = 422, description = "A field is unknown, blank or out of range, or the work is too much", body = ErrorBody),
+    (status = 429, description = "The queue is full; see Retry-After", body = ErrorBody),
+    (status = 500, description = "The batch failed", body = ErrorBody),
+    (status = 503, description = "The model is still loading; see Retry-After", body = ErrorBody),
+    (status = 504, description = "The deadline passed", body = ErrorBody),
+))]
+pub async fn paraphrase(
+    State(state): State<Arc<AppState>>,
+    JsonBody(body): JsonBody<ParaphraseRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let Validated { items, request, timeout_ms } = body.validate(&state.models, &state.limits)?;
+    let (model, seed) = (&state.models[request.model], request.seed);
+    let work = state.paraphraser.get().ok_or_else(ApiError::loading)?.paraphrase(request);
+    let response = tokio::time::timeout(Duration::from_millis(timeout_ms), work).await.map_err(|_| {
+        ApiError::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "deadline_exceeded",
+            format!("the deadline of {timeout_ms} ms passed"),
+        )
+    })??;
+    state.metrics.record_response(&response);
+
+    let mut found = response.results.into_iter();
+    let results = items.into_iter().map(|(item, error)| TextResult {
+        id: item.id,
+        text: item.text,
+        found: if error.is_none() { found.next().unwrap_or_default() } else { Paraphrases::default() },
+        error: error.map(|error| error.detail),
+    });
+    let reply = ParaphraseReply {
+        model: model.name.clone(),
+        revision: model.revision.clone(),
+        seed,
+        results: results.collect(),
+    };
+    Ok(([("server-timing", server_timing(&response.timings))], Json(reply)))
+}
+
+fn server_timing(timings: &Timings) -> String {
+    let stages: Vec<String> =
+        timings.0.iter().map(|(stage, time)| format!("{stage};dur={:.1}", time.as_secs_f64() * 1e3)).collect();
+    if stages.is_empty() { "queue;dur=0".into() } else { stages.join(", ") }
+}

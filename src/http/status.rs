@@ -1,0 +1,115 @@
+//! Probes, `/info` and `/metrics`. None of them waits behind inference.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::header, response::IntoResponse};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    AppState, Limits, ServedModel,
+    error::{ApiError, ErrorBody},
+};
+use crate::{
+    diffusion::{config::Architecture, solver::Sampler},
+    pipeline::Paraphraser,
+};
+
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    status: &'static str,
+}
+
+/// Liveness.
+#[utoipa::path(get, path = "/health", tag = "status", responses((status = 200, description = "The server is up", body = Status)))]
+pub async fn health() -> Json<Status> {
+    Json(Status { status: "ok" })
+}
+
+/// Readiness.
+#[utoipa::path(get, path = "/ready", tag = "status", responses(
+    (status = 200, description = "The models are loaded and warm", body = Status),
+    (status = 503, description = "They are still loading; see Retry-After", body = ErrorBody),
+))]
+pub async fn ready(State(state): State<Arc<AppState>>) -> Result<Json<Status>, ApiError> {
+    state.paraphraser.get().map(|_| Json(Status { status: "ready" })).ok_or_else(ApiError::loading)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Info {
+    version: &'static str,
+    /// `cpu` or `cuda:N`.
+    device: String,
+    threads: usize,
+    /// The first is the default.
+    models: Vec<ModelInfo>,
+    limits: Limits,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ModelInfo {
+    name: String,
+    revision: String,
+    /// `compact` or `paper`.
+    architecture: &'static str,
+    base_model: String,
+    /// The longest sentence, in tokens, counting the start and end tokens.
+    max_tokens: usize,
+    /// Whether `guidance_scale` may differ from 1.
+    guidance: bool,
+    defaults: Defaults,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Defaults {
+    diversity: f64,
+    steps: usize,
+    sampler: Sampler,
+    guidance_scale: f64,
+    beams: usize,
+}
+
+impl From<&ServedModel> for ModelInfo {
+    fn from(ServedModel { name, revision, config }: &ServedModel) -> Self {
+        let sampling = &config.sampling;
+        Self {
+            name: name.clone(),
+            revision: revision.clone(),
+            architecture: match config.denoiser {
+                Architecture::Compact { .. } => "compact",
+                Architecture::Paper { .. } => "paper",
+            },
+            base_model: config.base.model.clone(),
+            max_tokens: config.max_tokens,
+            guidance: config.null_tokens > 0,
+            defaults: Defaults {
+                diversity: sampling.diversity,
+                steps: sampling.steps,
+                sampler: sampling.sampler,
+                guidance_scale: sampling.guidance_scale,
+                beams: sampling.beams,
+            },
+        }
+    }
+}
+
+/// The version, device, models and limits.
+#[utoipa::path(get, path = "/info", tag = "status", responses((status = 200, description = "What this server offers", body = Info)))]
+pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
+    Json(Info {
+        version: env!("CARGO_PKG_VERSION"),
+        device: state.device.clone(),
+        threads: state.threads,
+        models: state.models.iter().map(ModelInfo::from).collect(),
+        limits: state.limits.clone(),
+    })
+}
+
+/// Prometheus metrics.
+#[utoipa::path(get, path = "/metrics", tag = "status", responses(
+    (status = 200, description = "Prometheus text", body = String, content_type = "text/plain"),
+))]
+pub async fn metrics(State(state): State<Arc<AppState>>) -> Result<impl IntoResponse, ApiError> {
+    let text = state.metrics.render(state.paraphraser.get().map_or(0, Paraphraser::queue_depth));
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| ApiError::internal())?))
+}

@@ -1,0 +1,131 @@
+//! Layers shared by every network here.
+
+use anyhow::Result;
+use tch::{Kind, Tensor};
+
+use super::{
+    packed::Layout,
+    params::{Init, Params},
+};
+
+const NORM_EPSILON: f64 = 1e-5;
+
+/// An affine map whose product may run in a narrower type than its float32 input and output.
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    weight: Tensor,
+    bias: Tensor,
+    kind: Kind,
+}
+
+impl Linear {
+    pub fn new(params: &Params, inputs: i64, outputs: i64) -> Result<Self> {
+        Self::scaled(params, inputs, outputs, 1.0)
+    }
+
+    /// As [`Self::new`], with fresh weights `scale` times their usual size.
+    pub fn scaled(params: &Params, inputs: i64, outputs: i64, scale: f64) -> Result<Self> {
+        let weight = params.param("weight", &[outputs, inputs], Init::Uniform(scale / (inputs as f64).sqrt()))?;
+        let bias = params.param("bias", &[outputs], Init::Constant(0.0))?;
+        Ok(Self::from_parts(weight, bias, params.matmul_kind()))
+    }
+
+    pub fn from_parts(weight: Tensor, bias: Tensor, kind: Kind) -> Self {
+        let narrow = |tensor: Tensor| if tensor.requires_grad() { tensor } else { tensor.to_kind(kind) };
+        Self { weight: narrow(weight), bias: narrow(bias), kind }
+    }
+
+    /// One layer that gives the outputs of several frozen `width`-by-`width` ones side by side.
+    pub fn fused(params: &Params, names: &[&str], width: i64) -> Result<Self> {
+        let join = |part: &str, shape: &[i64]| -> Result<Tensor> {
+            Ok(Tensor::cat(&names.iter().map(|name| params.at(name).get(part, shape)).collect::<Result<Vec<_>>>()?, 0))
+        };
+        Ok(Self::from_parts(join("weight", &[width, width])?, join("bias", &[width])?, params.matmul_kind()))
+    }
+
+    /// `[.., inputs]` to `[.., outputs]`.
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        if self.kind == Kind::Float {
+            return x.linear(&self.weight, Some(&self.bias));
+        }
+        let [x, weight, bias] = [x, &self.weight, &self.bias].map(|tensor| tensor.to_kind(self.kind));
+        x.linear(&weight, Some(bias)).to_kind(Kind::Float)
+    }
+}
+
+pub struct LayerNorm {
+    pub weight: Tensor,
+    pub bias: Tensor,
+}
+
+impl LayerNorm {
+    pub fn new(params: &Params, width: i64) -> Result<Self> {
+        let weight = params.param("weight", &[width], Init::Constant(1.0))?;
+        Ok(Self { weight, bias: params.param("bias", &[width], Init::Constant(0.0))? })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        x.layer_norm(self.weight.size(), Some(&self.weight), Some(&self.bias), NORM_EPSILON, false)
+    }
+}
+
+/// Layer norm over the last dimension, with no learned scale or shift.
+pub fn normalize(x: &Tensor) -> Tensor {
+    let shape = x.size();
+    x.layer_norm(&shape[shape.len() - 1..], None::<Tensor>, None, NORM_EPSILON, false)
+}
+
+/// Which keys a query may see.
+#[derive(Clone, Copy)]
+pub enum Mask<'a> {
+    All,
+    /// Query `i` sees keys `0..=i`.
+    Causal,
+    /// Added to the scores; broadcasts to `[B, heads, Q, K]`.
+    Bias(&'a Tensor),
+}
+
+/// Multi-head attention: queries `[B, Q, D]` over keys and values side by side, `[B, K, 2D]`, to `[B, Q, D]`.
+pub fn attend(queries: &Tensor, keys_values: &Tensor, heads: i64, mask: Mask) -> Tensor {
+    let queries = queries.unflatten(-1, [heads, -1]).transpose(1, 2);
+    let pair = keys_values.unflatten(-1, [2, heads, -1]).permute([2, 0, 3, 1, 4]).unbind(0);
+    let bias = if let Mask::Bias(bias) = mask { Some(bias) } else { None };
+    let causal = matches!(mask, Mask::Causal);
+    Tensor::scaled_dot_product_attention(&queries, &pair[0], &pair[1], bias, 0.0, causal, None, false)
+        .transpose(1, 2)
+        .flatten(2, 3)
+}
+
+/// Splits fused projections `[.., 3D]` into queries `[.., D]` and keys with values `[.., 2D]`.
+pub fn split_queries(qkv: &Tensor) -> (Tensor, Tensor) {
+    let width = qkv.size()[qkv.dim() - 1] / 3;
+    let mut parts = qkv.split_with_sizes([width, 2 * width], -1);
+    let keys_values = parts.remove(1);
+    (parts.remove(0), keys_values)
+}
+
+/// Attention within each packed sequence: fused projections `[T, 3D]` to `[T, D]`.
+pub fn self_attend(qkv: &Tensor, layout: &Layout, heads: i64, mask: Mask) -> Tensor {
+    let (queries, keys_values) = split_queries(&layout.pad(qkv));
+    layout.unpad(&attend(&queries, &keys_values, heads, mask))
+}
+
+/// The post-norm encoder layer of BART and RoBERTa.
+pub struct EncoderLayer {
+    pub heads: i64,
+    pub qkv: Linear,
+    pub attention_out: Linear,
+    pub attention_norm: LayerNorm,
+    pub expand: Linear,
+    pub contract: Linear,
+    pub final_norm: LayerNorm,
+}
+
+impl EncoderLayer {
+    /// `[T, D]` to `[T, D]`.
+    pub fn forward(&self, x: &Tensor, layout: &Layout) -> Tensor {
+        let attended = self_attend(&self.qkv.forward(x), layout, self.heads, Mask::Bias(&layout.bias));
+        let x = self.attention_norm.forward(&(self.attention_out.forward(&attended) + x));
+        self.final_norm.forward(&(self.contract.forward(&self.expand.forward(&x).gelu("none")) + x))
+    }
+}

@@ -1,0 +1,10 @@
+//! Pretrained networks on tch, the layers they share, and how their files are found and read.
+
+pub mod bart;
+pub mod hub;
+pub mod layers;
+pub mod packed;
+pub mod params;
+pub mod runtime;
+pub mod tensor_file;
+pub mod tokenizer;

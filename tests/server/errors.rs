@@ -1,0 +1,67 @@
+//! Bad requests get the status, code and field that the API page promises.
+
+use reqwest::{Method, blocking::RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::server;
+
+#[track_caller]
+fn assert_refused(request: RequestBuilder, status: u16, code: &str, param: Option<&str>, names: &str) {
+    let reply = request.send().unwrap();
+    assert!(reply.headers().contains_key("x-request-id"));
+    let (actual, error) = (reply.status().as_u16(), reply.json::<Value>().unwrap()["error"].take());
+    assert_eq!((actual, error["code"].as_str(), error["param"].as_str()), (status, Some(code), param), "{error}");
+    assert!(error["message"].as_str().unwrap().contains(names), "{error}");
+}
+
+#[test]
+fn a_bad_field_is_named_with_its_limit_or_choices() {
+    let server = server();
+    for (field, value, code, param, names) in [
+        ("text", json!(" \n "), "blank_text", "text", "blank"),
+        ("text", json!([]), "blank_text", "text", "empty"),
+        ("text", json!(5), "invalid_value", "text", "a string or an array"),
+        ("text", json!(["Hi.", {"id": 1}]), "missing_field", "text[1].text", "required"),
+        ("text", json!([{"text": "Hi.", "label": 1}]), "unknown_field", "text[0].label", "`id` or `text`"),
+        ("text", json!("The pump failed again. ".repeat(2000)), "text_too_long", "text", "20000"),
+        ("text", json!(vec!["Hi."; 257]), "too_many_texts", "text", "256"),
+        ("text", json!("It broke. ".repeat(854)), "too_much_work", "text", "2560"),
+        ("n", json!(0), "invalid_value", "n", "from 1 to 32"),
+        ("n", json!(33), "invalid_value", "n", "from 1 to 32"),
+        ("n", json!("3"), "invalid_value", "n", "an integer"),
+        ("seed", json!(-1), "invalid_value", "seed", "0 or more"),
+        ("diversity", json!(1.5), "invalid_value", "diversity", "from 0 to 1"),
+        ("steps", json!(1), "invalid_value", "steps", "from 2 to"),
+        ("beams", json!(0), "invalid_value", "beams", "from 1 to"),
+        ("sampler", json!("euler"), "invalid_value", "sampler", "dpm-solver++"),
+        ("model", json!("other"), "unknown_model", "model", "paraphrased-small"),
+        ("trace", json!(true), "unsupported_option", "trace", "raw"),
+        ("temperature", json!(1), "unknown_field", "temperature", "diversity"),
+    ] {
+        let mut body = json!({"text": "Hello there."});
+        body[field] = value;
+        assert_refused(server.request(Method::POST, "/paraphrase").json(&body), 422, code, Some(param), names);
+    }
+}
+
+#[test]
+fn a_bad_body_route_or_method_has_the_same_shape() {
+    let server = server();
+    let post = |body: Vec<u8>| server.request(Method::POST, "/paraphrase").body(body);
+    assert_refused(post(b"{\"text\": ".into()), 400, "invalid_json", None, "line 1");
+    assert_refused(post(b"{\"text\": \"\xff\"}".into()), 400, "invalid_json", None, "not JSON");
+    assert_refused(post(b"[\"Hi.\"]".into()), 422, "invalid_value", None, "object");
+    assert_refused(post(b"{}".into()), 422, "missing_field", Some("text"), "required");
+    assert_refused(post(vec![b' '; (2 << 20) + 1]), 413, "body_too_large", None, "2097152");
+    assert_refused(server.request(Method::GET, "/paraphrase"), 405, "method_not_allowed", None, "GET");
+    assert_refused(server.request(Method::GET, "/nowhere"), 404, "not_found", None, "/nowhere");
+    assert_refused(server.request(Method::GET, "/docs/nothing.js"), 404, "not_found", None, "not found");
+}
+
+#[test]
+fn a_form_content_type_and_a_byte_order_mark_are_fine() {
+    let server = server();
+    let request =
+        server.request(Method::POST, "/paraphrase").header("content-type", "application/x-www-form-urlencoded");
+    assert_eq!(request.body("\u{feff}{\"text\": \"Hello there.\", \"n\": 1}").send().unwrap().status(), 200);
+}
