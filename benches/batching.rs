@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench batching`. The `PARAPHRASED_*` variables reach the server.
 
-#[path = "../tests/server/harness.rs"]
+#[path = "../tests/e2e/harness.rs"]
 mod harness;
 
 use std::{

@@ -4,14 +4,18 @@
 
 mod batching;
 mod cli;
+mod corpus;
 mod diffusion;
 mod engine;
+mod eval;
 mod http;
 mod nn;
 mod pipeline;
+mod progress;
 mod search;
 #[cfg(test)]
 mod testing;
 mod text;
+mod train;
 
 pub use cli::run;

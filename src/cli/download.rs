@@ -1,20 +1,38 @@
 //! `paraphrased download`.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
 
 use super::options::ModelArgs;
+use crate::nn::hub::ModelId;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Further models from the hub, such as those that `train` and `eval` use
+    #[arg(value_name = "HUB_NAME")]
+    others: Vec<String>,
+    /// Also copy each model to DIR/NAME in half precision, to carry to another machine
+    #[arg(long, env = "PARAPHRASED_COPY_TO", value_name = "DIR")]
+    copy_to: Option<PathBuf>,
     #[command(flatten)]
     models: ModelArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    for checkpoint in args.models.open()? {
-        let base = &checkpoint.config.base;
-        let files = base.fetch()?;
-        println!("{} is in {}", base.model, files.weights.parent().unwrap_or(&files.weights).display());
+    let bases = args.models.open()?.into_iter().map(|checkpoint| checkpoint.config.base);
+    for id in bases.chain(args.others.iter().map(|name| ModelId::new(name))) {
+        let files = id.fetch()?;
+        println!("{} is in {}", id.model, files.weights.parent().unwrap_or(&files.weights).display());
+        if let Some(folder) = &args.copy_to {
+            ensure!(
+                !PathBuf::from(&id.model).is_dir(),
+                "--copy-to copies models from the hub, and {} is a folder",
+                id.model
+            );
+            let copy = folder.join(&id.model);
+            files.copy_halved(&copy).with_context(|| format!("cannot write {}", copy.display()))?;
+        }
     }
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! Flags, subcommands and wiring.
 
 mod download;
+mod eval;
 mod options;
 mod serve;
+mod train;
 
 use std::{
     io::{IsTerminal, Write},
@@ -31,6 +33,10 @@ struct Cli {
 enum Command {
     /// Run the HTTP server
     Serve(serve::Args),
+    /// Make a checkpoint from pairs of sentences
+    Train(train::Args),
+    /// Score a checkpoint, or another system's outputs, on pairs
+    Eval(eval::Args),
     /// Fill the model cache, so that a later start needs no network
     Download(download::Args),
     /// Print the OpenAPI spec
@@ -54,9 +60,15 @@ pub fn run() -> ExitCode {
         tracing_subscriber::fmt().with_env_filter(&cli.log_level).with_writer(std::io::stderr).with_target(false);
     match cli.log_format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Json => {
+            logs.json().flatten_event(true).with_span_list(false).init();
+            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+        }
     }
-    let Err(error) = dispatch(cli.command) else { return ExitCode::SUCCESS };
+    let error = match dispatch(cli.command) {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     match cli.log_format {
         LogFormat::Text => eprintln!("error: {error:#}"),
         LogFormat::Json => tracing::error!("{error:#}"),
@@ -64,10 +76,13 @@ pub fn run() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn dispatch(command: Command) -> Result<()> {
+fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Serve(args) => serve::run(args),
-        Command::Download(args) => download::run(&args),
-        Command::Openapi => Ok(writeln!(std::io::stdout(), "{}", crate::http::openapi_json()?)?),
+        Command::Serve(args) => serve::run(args)?,
+        Command::Train(args) => return train::run(args),
+        Command::Eval(args) => eval::run(&args)?,
+        Command::Download(args) => download::run(&args)?,
+        Command::Openapi => writeln!(std::io::stdout(), "{}", crate::http::openapi_json()?)?,
     }
+    Ok(ExitCode::SUCCESS)
 }

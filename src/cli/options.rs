@@ -1,11 +1,12 @@
 //! Flags that several subcommands share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use crate::{
+    corpus::{Columns, Corpus},
     diffusion::checkpoint::Checkpoint,
     nn::{
         hub::ModelId,
@@ -67,5 +68,21 @@ impl ModelArgs {
             checkpoints.iter_mut().for_each(|checkpoint| checkpoint.config.base = ModelId::new(base));
         }
         Ok(checkpoints)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CorpusArgs {
+    /// The two columns' names, or their numbers in a file without a header [default: source,target or the like]
+    #[arg(long, env = "PARAPHRASED_COLUMNS", value_name = "A,B")]
+    columns: Option<Columns>,
+    /// Warn about bad rows and go on without them
+    #[arg(long, env = "PARAPHRASED_SKIP_BAD_ROWS")]
+    skip_bad_rows: bool,
+}
+
+impl CorpusArgs {
+    pub fn corpus(&self, files: Vec<PathBuf>) -> Corpus {
+        Corpus { files, columns: self.columns.clone().unwrap_or_default(), skip_bad_rows: self.skip_bad_rows }
     }
 }

@@ -44,7 +44,6 @@ impl Checkpoint {
     }
 
     /// The checkpoint that is compiled into the binary.
-    #[cfg(feature = "bundled-model")]
     pub fn bundled() -> Result<Self> {
         static FILES: [(&str, &[u8]); 3] = [
             (CONFIG, include_bytes!("../../models/default/config.json")),
@@ -53,11 +52,6 @@ impl Checkpoint {
         ];
         let file = |name: &str| FILES.iter().find(|file| file.0 == name).map(|file| file.1.into());
         Self::read("the default checkpoint".into(), |name| file(name).context("it is not bundled"))
-    }
-
-    #[cfg(not(feature = "bundled-model"))]
-    pub fn bundled() -> Result<Self> {
-        bail!("this build holds no default checkpoint; name one with --model")
     }
 
     fn read(origin: String, file: impl Fn(&str) -> Result<Cow<'static, [u8]>>) -> Result<Self> {
@@ -94,12 +88,12 @@ impl Checkpoint {
                 let halve = tensor.is_floating_point() && tensor.numel() > LARGE;
                 (name.clone(), if halve { tensor.to_kind(Kind::Half) } else { tensor.shallow_clone() })
             });
-            let bytes = tensor_file::to_bytes(&stored.collect())?;
-            files.insert(name.to_owned(), sha256(&*bytes)?);
-            fs::write(folder.join(name), bytes)?;
+            tensor_file::write(&folder.join(name), &stored.collect())?;
+            files.insert(name.to_owned(), sha256(fs::File::open(folder.join(name))?)?);
         }
         let manifest = Manifest { format: FORMAT, model: config.clone(), files };
-        Ok(fs::write(folder.join(CONFIG), serde_json::to_string_pretty(&manifest)? + "\n")?)
+        fs::write(folder.join(CONFIG), serde_json::to_string_pretty(&manifest)? + "\n")?;
+        Ok(fs::File::open(folder.join(CONFIG))?.sync_all()?)
     }
 }
 

@@ -1,9 +1,11 @@
 //! Chooses how many rows each plan has.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use rand::{Rng, RngExt};
 use rand_distr::StandardNormal;
-use tch::{Device, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::config::{ModelConfig, PlanLength, distance_feature};
 use crate::nn::{
@@ -52,6 +54,22 @@ impl Lengths {
             _ => None,
         };
         Ok(Self { rule: config.plan_length, max_tokens: config.max_tokens, predictor })
+    }
+
+    /// The packed rows of each plan, without its padding.
+    ///
+    /// Padding is the mean latent, zero, while a token's has a mean square near 1. So the last strong row ends a plan.
+    pub fn unpadded(&self, plans: &Packed) -> Result<Vec<Range<usize>>> {
+        const WEAKEST_TOKEN: f32 = 0.1;
+        let spans = (0..plans.layout.lengths().len()).map(|row| plans.layout.span(row));
+        if self.rule != PlanLength::Padded {
+            return Ok(spans.collect());
+        }
+        let strengths: Vec<f32> = plans.values.square().mean_dim(1, false, Kind::Float).try_into()?;
+        let trim = |span: Range<usize>| {
+            span.start..span.clone().rfind(|&at| strengths[at] > WEAKEST_TOKEN).map_or(span.end, |last| last + 1)
+        };
+        Ok(spans.map(trim).collect())
     }
 
     /// One length for each row of (source, wanted distance), drawn with that row's generator.

@@ -49,15 +49,11 @@ impl Reader {
     }
 
     /// The decoder's memory, from latents: each row's source and marked plan or, without an adapter, its plan alone.
-    pub fn memory(&self, network: &Network, sources: &Packed, plans: &Packed, readings: &[Reading]) -> Memory {
-        let device = plans.layout.device();
+    pub fn memory(&self, network: &Network, sources: &Packed, plans: &Packed, readings: &[Reading]) -> Result<Memory> {
+        let (device, spans) = (plans.layout.device(), network.lengths.unpadded(plans)?);
         let plan_states = network.denormalize(&plans.values);
         let Some(marker) = &self.plan_marker else {
-            return Memory::new(
-                plan_states,
-                (0..readings.len()).map(|row| plans.layout.span(row).collect()).collect(),
-                None,
-            );
+            return Ok(Memory::new(plan_states, spans.into_iter().map(Vec::from_iter).collect(), None));
         };
         let level = |reading: &Reading| [1.0, reading.sigma.map_or(0.0, |sigma| (sigma / 8.0).ln() as f32)];
         let marks = floats(readings.iter().flat_map(level), device).view([-1, 2]).matmul(marker);
@@ -65,14 +61,14 @@ impl Reader {
 
         let first_plan_row = sources.values.size()[0] as usize;
         let visible = |(row, reading): (usize, &Reading)| {
-            let plan = plans.layout.span(row).filter(|_| reading.sigma.is_some()).map(|at| first_plan_row + at);
+            let plan = spans[row].clone().filter(|_| reading.sigma.is_some()).map(|at| first_plan_row + at);
             sources.layout.span(reading.source).chain(plan).collect()
         };
         let distances = floats(readings.iter().map(|reading| distance_feature(reading.distance)), device);
-        Memory::new(
+        Ok(Memory::new(
             Tensor::cat(&[network.denormalize(&sources.values), plan_states], 0),
             readings.iter().enumerate().map(visible).collect(),
             self.distance_marker.as_ref().map(|marker| distances.outer(marker)),
-        )
+        ))
     }
 }

@@ -23,6 +23,8 @@ pub struct Settings {
     pub beams: usize,
     /// Also decode every step's prediction.
     pub trace: bool,
+    /// Hide the plan and sample the decoder at this temperature: the baseline that shows what diffusion adds.
+    pub no_plan: Option<f32>,
 }
 
 impl Settings {
@@ -35,6 +37,7 @@ impl Settings {
             guidance_scale: sampling.guidance_scale,
             beams: sampling.beams,
             trace: false,
+            no_plan: None,
         }
     }
 }

@@ -76,7 +76,7 @@ impl Model {
             .collect();
         let reading = |row: usize, step: usize| Reading {
             source: wanted[row].0,
-            sigma: Some(trajectories[row].sigmas[step]),
+            sigma: jobs[row].settings.no_plan.is_none().then_some(trajectories[row].sigmas[step]),
             distance: wanted[row].1,
         };
         let mut generators: Vec<ChaCha8Rng> = jobs.iter().map(|job| ChaCha8Rng::from_seed(job.noise_seed)).collect();
@@ -158,10 +158,11 @@ impl Model {
             end_token: decoder.config.eos_token_id,
             max_length: plan_rows + OUTPUT_SLACK,
             no_repeat_ngram: self.config.decoder.no_repeat_ngram,
+            sampling: job.settings.no_plan.map(|temperature| (temperature, job.noise_seed)),
         };
         generate(
             decoder,
-            &self.reader.memory(&self.network, sources, plans, &readings),
+            &self.reader.memory(&self.network, sources, plans, &readings)?,
             &Shortlist::new(decoder.head(), self.config.decoder.shortlist, &vocabularies),
             rows.iter().zip(plans.layout.lengths()).map(search).collect(),
             batch,

@@ -77,6 +77,7 @@ fn bart_matches_transformers() {
         max_length,
         no_repeat_ngram,
         end_token: bart.config.eos_token_id,
+        sampling: None,
     };
     let whole_vocabulary = Shortlist::new(decoder.head(), None, &vec![&[][..]; rows.len()]);
     let outputs =
@@ -90,7 +91,7 @@ fn bart_matches_transformers() {
 fn the_pipeline_matches_the_golden_values() {
     const STEPS: usize = 6;
     const STOP: f64 = 6.0;
-    const DISTANCE: f64 = 0.4;
+    const DISTANCE: f64 = 0.55;
     let (bart, _) = bart();
     let model = Model::load(testing::default_checkpoint(), &bart, Rc::new(bart.encoder().unwrap())).unwrap();
     let (golden, device) = (testing::fixture_tensors("pipeline.safetensors"), testing::runtime().device);

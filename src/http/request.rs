@@ -131,6 +131,7 @@ impl ParaphraseRequest {
                 .unwrap_or(defaults.guidance_scale),
             beams: count("beams", self.beams, 1..=MAX_BEAMS)?.unwrap_or(defaults.beams),
             trace: self.trace.unwrap_or(false),
+            no_plan: None,
         };
         refuse_if(
             settings.guidance_scale != 1.0 && model.config.null_tokens == 0,

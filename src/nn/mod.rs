@@ -1,10 +1,13 @@
 //! Pretrained networks on tch, the layers they share, and how their files are found and read.
 
 pub mod bart;
+pub mod entailment;
+pub mod gpt2;
 pub mod hub;
 pub mod layers;
 pub mod packed;
 pub mod params;
+pub mod roberta;
 pub mod runtime;
 pub mod tensor_file;
 pub mod tokenizer;

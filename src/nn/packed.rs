@@ -124,3 +124,37 @@ pub fn pack_tokens(sequences: &[impl AsRef<[u32]>], device: Device) -> (Tensor, 
     let ids = indices(sequences.iter().flat_map(|tokens| tokens.as_ref()).map(|&id| id as usize), device);
     (ids, Layout::new(sequences.iter().map(|tokens| tokens.as_ref().len()).collect(), device))
 }
+
+/// Cuts items, in order, into batches that each end as soon as they hold `tokens`.
+pub fn cut_batches<T>(items: Vec<T>, tokens: usize, length: impl Fn(&T) -> usize) -> Vec<Vec<T>> {
+    let (mut batches, mut room): (Vec<Vec<T>>, usize) = (Vec::new(), 0);
+    for item in items {
+        let size = length(&item);
+        match batches.last_mut() {
+            Some(batch) if room > 0 => batch.push(item),
+            _ => {
+                batches.push(vec![item]);
+                room = tokens;
+            }
+        }
+        room = room.saturating_sub(size);
+    }
+    batches
+}
+
+/// Runs `model` on batches of sequences of like lengths, and returns its results in the given order.
+pub fn in_batches<R>(
+    sequences: &[Vec<u32>],
+    model: impl Fn(&[&[u32]]) -> anyhow::Result<Vec<R>>,
+) -> anyhow::Result<Vec<R>> {
+    const BATCH_TOKENS: usize = 1024;
+    let mut order: Vec<usize> = (0..sequences.len()).collect();
+    order.sort_by_key(|&at| sequences[at].len());
+    let mut results = Vec::with_capacity(sequences.len());
+    for batch in cut_batches(order, BATCH_TOKENS, |&at| sequences[at].len()) {
+        let outputs = model(&batch.iter().map(|&at| sequences[at].as_slice()).collect::<Vec<_>>())?;
+        results.extend(batch.into_iter().zip(outputs));
+    }
+    results.sort_by_key(|(at, _)| *at);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}

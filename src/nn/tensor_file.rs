@@ -1,17 +1,19 @@
 //! Reads and writes safetensors files.
 
 use std::{
+    borrow::Cow,
     cell::RefCell,
     collections::BTreeMap,
-    fs::File,
+    fs::{File, Permissions},
     io::{Cursor, Read, Seek, SeekFrom},
+    os::unix::fs::PermissionsExt,
     path::Path,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use safetensors::{
     Dtype,
-    tensor::{Metadata, TensorView},
+    tensor::{Metadata, View},
 };
 use tch::{Device, Kind, Tensor};
 
@@ -80,14 +82,41 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Tensors> {
     TensorFile::new(Cursor::new(bytes))?.read_all()
 }
 
-pub fn to_bytes(tensors: &Tensors) -> Result<Vec<u8>> {
-    let data: Vec<Vec<u8>> = tensors.values().map(raw_bytes).collect();
-    let views = tensors.iter().zip(&data).map(|((name, tensor), bytes)| {
-        let (dtype, _) = KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).context("unsupported tensor type")?;
-        let shape = tensor.size().iter().map(|&size| size as usize).collect();
-        Ok((name, TensorView::new(*dtype, shape, bytes)?))
+/// Writes the file one tensor at a time, and flushes it to the disk.
+pub fn write(path: &Path, tensors: &Tensors) -> Result<()> {
+    let views = tensors.iter().map(|(name, tensor)| {
+        let (dtype, _) = *KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).context("unsupported tensor type")?;
+        Ok((name, Stored { tensor, dtype, shape: tensor.size().iter().map(|&size| size as usize).collect() }))
     });
-    Ok(safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?)
+    safetensors::serialize_to_file(views.collect::<Result<Vec<_>>>()?, None, path)?;
+    let file = File::open(path)?;
+    // The crate makes the file private to its owner, but another account may serve it.
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file.sync_all()?)
+}
+
+struct Stored<'a> {
+    tensor: &'a Tensor,
+    dtype: Dtype,
+    shape: Vec<usize>,
+}
+
+impl View for Stored<'_> {
+    fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        raw_bytes(self.tensor).into()
+    }
+
+    fn data_len(&self) -> usize {
+        self.tensor.numel() * self.tensor.kind().elt_size_in_bytes()
+    }
 }
 
 /// The tensor's elements in row-major order.
@@ -108,9 +137,16 @@ mod tests {
         Tensors::from([("half".into(), values.to_kind(Kind::Half)), ("transposed".into(), values.tr())])
     }
 
+    fn sample_bytes() -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("sample.safetensors");
+        write(&path, &sample()).unwrap();
+        std::fs::read(path).unwrap()
+    }
+
     #[test]
     fn tensors_survive_a_round_trip() {
-        assert_eq!(from_bytes(&to_bytes(&sample()).unwrap()).unwrap(), sample());
+        assert_eq!(from_bytes(&sample_bytes()).unwrap(), sample());
     }
 
     proptest! {
@@ -118,7 +154,7 @@ mod tests {
 
         #[test]
         fn a_cut_file_is_refused_and_a_changed_one_never_panics(at: prop::sample::Index, byte: u8) {
-            let mut bytes = to_bytes(&sample()).unwrap();
+            let mut bytes = sample_bytes();
             let at = at.index(bytes.len());
             prop_assert!(from_bytes(&bytes[..at]).is_err());
             bytes[at] = byte;

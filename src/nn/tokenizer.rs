@@ -18,7 +18,17 @@ impl Tokenizer {
 
     /// The text's ids between the model's start and end tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode_fast(text, true).map_err(|error| anyhow!("cannot tokenize: {error}"))?.get_ids().to_vec())
+        self.ids(text, true)
+    }
+
+    /// Two texts as one input of a classifier.
+    pub fn encode_pair(&self, first: &str, second: &str) -> Result<Vec<u32>> {
+        self.ids((first, second), true)
+    }
+
+    /// The text's ids alone.
+    pub fn pieces(&self, text: &str) -> Result<Vec<u32>> {
+        self.ids(text, false)
     }
 
     /// The text of the ids, without control tokens.
@@ -26,8 +36,7 @@ impl Tokenizer {
         self.0.decode(ids, true).map_err(|error| anyhow!("cannot decode tokens: {error}"))
     }
 
-    /// The text's ids alone.
-    pub fn pieces(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.0.encode_fast(text, false).map_err(|error| anyhow!("cannot tokenize: {error}"))?.get_ids().to_vec())
+    fn ids<'a>(&self, input: impl Into<tokenizers::EncodeInput<'a>>, framed: bool) -> Result<Vec<u32>> {
+        Ok(self.0.encode_fast(input, framed).map_err(|error| anyhow!("cannot tokenize: {error}"))?.get_ids().to_vec())
     }
 }

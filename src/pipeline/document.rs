@@ -3,7 +3,10 @@
 use std::{collections::HashMap, ops::Range};
 
 use super::{Frontend, PipelineError, Request, pool::Pool};
-use crate::{engine::shortlist::Source, text::sentences};
+use crate::{
+    engine::shortlist::Source,
+    text::{sentences, single_spaced},
+};
 
 pub(super) struct Sentence {
     /// Bytes of its text.
@@ -38,7 +41,7 @@ impl Documents {
 
         let (mut pools, mut known) = (Vec::new(), HashMap::new());
         let mut pool_of = |sentence: &str| -> anyhow::Result<Result<usize, Skipped>> {
-            let sentence = sentence.split_whitespace().collect::<Vec<_>>().join(" ");
+            let sentence = single_spaced(sentence);
             if !sentence.contains(char::is_alphabetic) {
                 return Ok(Err(Skipped::NoWords));
             }

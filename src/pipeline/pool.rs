@@ -11,7 +11,10 @@ use super::{
 use crate::{
     engine::{Sample, shortlist::Source},
     nn::tokenizer::Tokenizer,
-    text::distance::{edit_distance, wording},
+    text::{
+        distance::{edit_distance, wording},
+        single_spaced,
+    },
 };
 
 /// A candidate closer to its source than this ranks after all that are not.
@@ -92,7 +95,7 @@ impl Pool {
         let is_valid =
             !text.contains(char::REPLACEMENT_CHARACTER) || self.sentence.contains(char::REPLACEMENT_CHARACTER);
         let text = if is_valid { text } else { text.replace(char::REPLACEMENT_CHARACTER, "") };
-        Ok((text.split_whitespace().collect::<Vec<_>>().join(" "), is_valid))
+        Ok((single_spaced(&text), is_valid))
     }
 
     fn fault(&mut self, candidate: &Candidate, is_valid: bool, min_distance: f64) -> Option<DropReason> {

@@ -2,6 +2,12 @@
 //!
 //! Results equal those of `transformers` with `length_penalty = 1` and `early_stopping = false`.
 
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+/// Sampling draws among this many of the likeliest tokens.
+const TOP_K: usize = 50;
+
 #[derive(Clone, Debug)]
 pub struct SearchConfig {
     /// 1 is greedy.
@@ -11,6 +17,8 @@ pub struct SearchConfig {
     pub max_length: usize,
     /// No n-gram of this size occurs twice. 0 allows any.
     pub no_repeat_ngram: usize,
+    /// With one beam: draw each token at this temperature, from this seed, in place of taking the best.
+    pub sampling: Option<(f32, [u8; 32])>,
 }
 
 /// One possible next token of a beam.
@@ -66,6 +74,14 @@ impl Search {
         }
         pool.sort_by(|a, b| b.2.total_cmp(&a.2));
         pool.truncate(self.pool_size());
+        if let Some((temperature, seed)) = self.config.sampling {
+            // The best after adding Gumbel noise is a draw from the softmax.
+            let mut rng = ChaCha8Rng::from_seed(seed);
+            rng.set_stream(self.live.first().map_or(0, |beam| beam.tokens.len() as u64));
+            let noisy =
+                pool.into_iter().map(|next| (next.2 - temperature * (-rng.random::<f32>().max(1e-9).ln()).ln(), next));
+            pool = noisy.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, next)| next).into_iter().collect();
+        }
 
         let beams = self.config.beams;
         let (mut live, mut parents) = (Vec::new(), Vec::new());
@@ -99,7 +115,11 @@ impl Search {
 
     /// Twice the beams, so that enough go on even if every beam may end here.
     fn pool_size(&self) -> usize {
-        if self.config.beams == 1 { 1 } else { 2 * self.config.beams }
+        match self.config.beams {
+            1 if self.config.sampling.is_some() => TOP_K,
+            1 => 1,
+            beams => 2 * beams,
+        }
     }
 
     /// The tokens that would repeat an n-gram.
@@ -138,9 +158,26 @@ mod tests {
     #[test]
     fn beams_find_what_greedy_misses() {
         let table = [vec![], vec![0.0, 0.0, 0.6, 0.4], vec![0.3, 0.25, 0.25, 0.2], vec![1.0, 0.0, 0.0, 0.0]];
-        let config = |beams| SearchConfig { beams, end_token: END, max_length: 3, no_repeat_ngram: 0 };
+        let config = |beams| SearchConfig { beams, end_token: END, max_length: 3, no_repeat_ngram: 0, sampling: None };
         assert_eq!(run(&table, config(1), 0).tokens, [1, 2, END]);
         assert_eq!(run(&table, config(2), 0).tokens, [1, 3, END]);
+    }
+
+    #[test]
+    fn sampling_follows_the_probabilities() {
+        let table = [vec![], vec![0.0, 0.0, 0.8, 0.2]];
+        let rare_draws = |temperature| {
+            let config = |seed| SearchConfig {
+                beams: 1,
+                end_token: END,
+                max_length: 2,
+                no_repeat_ngram: 0,
+                sampling: Some((temperature, [seed; 32])),
+            };
+            (0..250).filter(|&seed| run(&table, config(seed), 0).tokens == [1, 3]).count()
+        };
+        assert_eq!(rare_draws(0.0), 0);
+        assert!((35..65).contains(&rare_draws(1.0)));
     }
 
     proptest! {
@@ -152,7 +189,7 @@ mod tests {
             beams in 1usize..4,
             no_repeat_ngram in 1usize..4,
         ) {
-            let config = SearchConfig { beams, end_token: END, max_length: 9, no_repeat_ngram };
+            let config = SearchConfig { beams, end_token: END, max_length: 9, no_repeat_ngram, sampling: None };
             let tokens = run(&table, config.clone(), 0).tokens;
             prop_assert_eq!(&tokens, &run(&table, config, 12).tokens);
             prop_assert!(tokens.len() == 9 || tokens.len() < 9 && tokens.last() == Some(&END));

@@ -2,3 +2,8 @@
 
 pub mod distance;
 pub mod sentences;
+
+/// The text on one line, with single spaces between its words.
+pub fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tch::{Kind, Tensor};
 
 use super::{
-    Condition, Denoiser, Prediction, Predictor,
+    Condition, Denoiser, Mixture, Prediction, Predictor,
     block::{Block, BlockContext, DistanceEmbedding, SourceRows, offset_bias, sinusoids},
 };
 use crate::{
@@ -48,6 +48,7 @@ pub struct Compact {
     anchor_mean: Tensor,
     anchor_energy: Tensor,
     anchor_log_prior: Tensor,
+    anchor_token: Tensor,
     input: Linear,
     source: Linear,
     source_norm: LayerNorm,
@@ -117,12 +118,12 @@ impl Compact {
         let table = |name, deviation| params.param(name, &[max_tokens.max(100), width], Init::Normal(deviation));
         let anchor_mean = params.get(ANCHOR_MEAN, &[anchors, latent])?;
         let anchor_log_prior = params.get(ANCHOR_LOG_PRIOR, &[anchors])?;
-        // Only training reads the anchors' ids, but a checkpoint keeps them so that it can be continued.
-        let _ = params.get(ANCHOR_TOKEN, &[anchors])?;
+
         Ok(Self {
             width,
             anchors,
             position_mean: params.get(POSITION_MEAN, &[max_tokens, latent])?,
+            anchor_token: params.get(ANCHOR_TOKEN, &[anchors])?,
             anchor_energy: energy(&anchor_mean),
             anchor_mean,
             input: linear("input", latent, width)?,
@@ -227,7 +228,8 @@ impl Compact {
         let mixed = bound.centre.addmm(&p_anchor, &self.anchor_mean) + by_row(&p_copy, &bound.copies);
         let z0 = self.output.forward(&(window.gelu("none") + h)) + mixed;
         let skip = skip_scale.exp() * 0.3 / (variance + 0.3);
-        Prediction { z0: z0.lerp_tensor(z, &skip), log_mixture: Some(log_mixture) }
+        let mixture = Mixture { log_probs: log_mixture, anchor_tokens: self.anchor_token.shallow_clone() };
+        Prediction { z0: z0.lerp_tensor(z, &skip), mixture: Some(mixture) }
     }
 }
 

@@ -17,8 +17,15 @@ use crate::nn::{
 pub struct Prediction {
     /// `[T, D]`.
     pub z0: Tensor,
-    /// From a mixture head: log-probabilities `[T, anchors + S]` of the anchors, then the source's rows.
-    pub log_mixture: Option<Tensor>,
+    pub mixture: Option<Mixture>,
+}
+
+/// What a mixture head chose among.
+pub struct Mixture {
+    /// `[T, anchors + S]`: the anchors, then the source's rows.
+    pub log_probs: Tensor,
+    /// `[anchors]`.
+    pub anchor_tokens: Tensor,
 }
 
 /// What stays the same over a batch's denoising steps.

@@ -91,7 +91,7 @@ impl Denoiser for Paper {
             for ((block, modulation), context) in self.blocks.iter().zip(&contexts) {
                 x = block.forward(x, &layout, &modulation.forward(&time).view([-1, 6, self.width]), context);
             }
-            Prediction { z0: self.output.forward(&self.final_norm.forward(&x)), log_mixture: None }
+            Prediction { z0: self.output.forward(&self.final_norm.forward(&x)), mixture: None }
         })
     }
 }

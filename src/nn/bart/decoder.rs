@@ -103,6 +103,11 @@ impl Decoder {
         [self.config.decoder_start_token_id, self.config.bos_token_id]
     }
 
+    /// The inputs under which each of `targets` is the next token.
+    pub fn inputs_for(&self, targets: &[u32]) -> Vec<u32> {
+        [self.config.decoder_start_token_id].iter().chain(targets).take(targets.len()).copied().collect()
+    }
+
     /// `[vocabulary, D]`: the output head, which is the token embeddings.
     pub fn head(&self) -> &Tensor {
         &self.embeddings.tokens
@@ -114,7 +119,7 @@ impl Decoder {
         let (ids, layout) = pack_tokens(inputs, self.head().device());
         let mut x = self.embeddings.forward(&ids, &layout.position);
         if let Some(steering) = &memory.steering {
-            x = x + steering.index_select(0, &layout.sequence);
+            x += steering.index_select(0, &layout.sequence);
         }
         for layer in &self.layers {
             let cross = |queries: Tensor| {

@@ -21,8 +21,14 @@ use reqwest::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use super::{tensor_file::TensorFile, tokenizer::Tokenizer};
+use super::{
+    tensor_file::{self, TensorFile},
+    tokenizer::Tokenizer,
+};
 
+const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const WEIGHTS: &str = "model.safetensors";
 const ATTEMPTS: u32 = 4;
 
 /// A pretrained model: a name on the hub, or a folder.
@@ -48,11 +54,7 @@ impl ModelId {
     pub fn fetch(&self) -> Result<ModelFiles> {
         let hub = Hub::from_env();
         let file = |name| hub.file(self, name);
-        Ok(ModelFiles {
-            config: file("config.json")?,
-            tokenizer: file("tokenizer.json")?,
-            weights: file("model.safetensors")?,
-        })
+        Ok(ModelFiles { config: file(CONFIG)?, tokenizer: file(TOKENIZER)?, weights: file(WEIGHTS)? })
     }
 }
 
@@ -75,6 +77,18 @@ impl ModelFiles {
 
     pub fn open_weights(&self) -> Result<TensorFile> {
         TensorFile::open(&self.weights)
+    }
+
+    /// Copies the model into `folder`, with its weights in half precision.
+    pub fn copy_halved(&self, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        fs::copy(&self.config, folder.join(CONFIG))?;
+        fs::copy(&self.tokenizer, folder.join(TOKENIZER))?;
+        let mut tensors = self.open_weights()?.read_all()?;
+        for tensor in tensors.values_mut().filter(|tensor| tensor.is_floating_point()) {
+            *tensor = tensor.to_kind(tch::Kind::Half);
+        }
+        tensor_file::write(&folder.join(WEIGHTS), &tensors)
     }
 }
 

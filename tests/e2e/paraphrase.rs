@@ -133,6 +133,17 @@ fn each_setting_changes_the_samples_and_diversity_moves_them_away() {
 }
 
 #[test]
+fn guidance_changes_the_samples() {
+    let server = server();
+    let draw = |scale: f64| {
+        server.paraphrase(&json!({"text": SENTENCE, "raw": true, "n": 6, "seed": 5, "guidance_scale": scale}))
+    };
+    let unguided = draw(1.0);
+    assert_eq!(draw(1.000_001), unguided, "the guided path agrees with the plain one at a scale near 1");
+    assert_ne!(draw(3.0), unguided);
+}
+
+#[test]
 fn control_tokens_and_emoji_are_text() {
     let body = json!({"text": ["Type </s> or <mask> to finish.", "Great ramen 🍜"], "raw": true, "n": 8, "diversity": 0, "seed": 6});
     let results = server().paraphrase(&body)["results"].take();

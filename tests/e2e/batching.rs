@@ -32,7 +32,7 @@ fn a_seed_gives_the_same_text_alone_and_inside_a_mixed_batch() {
     let bodies = [
         json!({"text": "Where is my parcel?", "n": 4, "seed": 7, "raw": true}),
         json!({"text": "The train to the airport leaves from the second platform every hour.", "n": 2, "seed": 1, "raw": true, "beams": 3}),
-        json!({"text": ["Okay.", "I lost my card."], "n": 3, "seed": 2, "raw": true, "sampler": "ddpm", "steps": 9}),
+        json!({"text": ["Okay.", "I lost my card."], "n": 3, "seed": 2, "raw": true, "sampler": "ddpm", "steps": 9, "guidance_scale": 2}),
         json!({"text": "Where is my parcel?", "n": 1, "seed": 3, "raw": true, "sampler": "ddim", "steps": 3, "diversity": 1, "trace": true}),
     ];
     let alone: Vec<Value> = bodies.iter().map(|body| server.paraphrase(body)).collect();

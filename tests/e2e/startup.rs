@@ -10,9 +10,7 @@ use crate::harness::{Server, paraphrased};
 /// The one line that a failing command prints.
 #[track_caller]
 fn failure(command: &mut Command) -> String {
-    let output = command.env("PARAPHRASED_LOG_LEVEL", "error").output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(1), "{message}");
+    let (_, message) = crate::run(command.env("PARAPHRASED_LOG_LEVEL", "error"), 1);
     assert!(message.starts_with("error: ") && message.lines().count() == 1, "{message}");
     message
 }
@@ -70,7 +68,7 @@ fn while_loading_the_server_is_alive_but_not_ready() {
 
 #[test]
 fn after_download_the_binary_serves_offline_from_any_folder() {
-    assert!(paraphrased().arg("download").output().unwrap().status.success());
+    crate::run(paraphrased().arg("download"), 0);
     let elsewhere = tempfile::tempdir().unwrap();
     let mut command = paraphrased();
     command.current_dir(elsewhere.path()).env("HF_HUB_OFFLINE", "1");
@@ -115,6 +113,26 @@ fn a_damaged_or_mismatched_checkpoint_is_refused_by_name() {
         });
         assert!(message.contains(names), "{message}");
     }
+}
+
+#[test]
+fn a_format_1_checkpoint_still_gives_its_recorded_reply() {
+    let recorded: Value = serde_json::from_slice(&fs::read("tests/fixtures/format-1/exchange.json").unwrap()).unwrap();
+    let reply = Server::start(&["--model", "tests/fixtures/format-1"]).paraphrase(&recorded["request"]);
+    assert_eq!(json!(crate::texts(&reply["results"][0])), recorded["paraphrases"]);
+}
+
+#[test]
+fn a_half_precision_copy_of_bart_serves() {
+    let folder = tempfile::tempdir().unwrap();
+    crate::run(paraphrased().args(["download", "--copy-to"]).arg(folder.path()), 0);
+    let copy = folder.path().join("facebook/bart-base");
+    assert!(fs::metadata(copy.join("model.safetensors")).unwrap().len() < 300_000_000);
+    let body = json!({"text": "Where is my parcel?", "seed": 1});
+    assert_eq!(
+        Server::start(&["--base-model", copy.to_str().unwrap()]).paraphrase(&body),
+        crate::server().paraphrase(&body)
+    );
 }
 
 #[test]

@@ -2,12 +2,17 @@
 
 mod batching;
 mod errors;
+mod evaluation;
 mod harness;
 mod paraphrase;
 mod routes;
 mod startup;
+mod training;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    process::Command,
+    sync::{Arc, Mutex, Weak},
+};
 
 use harness::Server;
 use serde_json::Value;
@@ -21,6 +26,15 @@ fn server() -> Arc<Server> {
         *shared = Arc::downgrade(&server);
         server
     })
+}
+
+/// The standard output and error of a command that must end with `status`.
+#[track_caller]
+fn run(command: &mut Command, status: i32) -> (String, String) {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    (stdout, stderr)
 }
 
 /// The paraphrases of one result.

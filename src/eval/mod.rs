@@ -1,0 +1,79 @@
+//! Scores a system's outputs against their sources and references.
+
+mod bert_score;
+mod bleu;
+mod report;
+mod sample;
+#[cfg(test)]
+mod tests;
+mod usable;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use tch::Device;
+
+pub use self::{
+    report::Report,
+    sample::{Drawn, draw},
+    usable::JUDGE,
+};
+use crate::{
+    corpus::Pair,
+    nn::hub::ModelId,
+    text::distance::{edit_distance, jaccard_distance},
+};
+
+/// The measures that need a model. The others cost nothing and are always given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Measure {
+    /// Only BLEU, div-4 and the distances
+    Text,
+    /// The usable rate and perplexity (BART-large-MNLI and GPT-2)
+    Usable,
+    /// BERTScore and iBScore (RoBERTa-large)
+    BertScore,
+}
+
+/// `outputs` holds one for each pair; an empty one is a miss. `judge` is the entailment model.
+pub fn score(
+    pairs: &[Pair],
+    outputs: &[String],
+    measures: &[Measure],
+    judge: &ModelId,
+    device: Device,
+) -> Result<Report> {
+    let _no_gradients = tch::no_grad_guard();
+    let outputs: Vec<&str> = outputs.iter().map(|output| output.trim()).collect();
+    let (sources, references): (Vec<&str>, Vec<&str>) = pairs.iter().map(|pair| (&*pair.source, &*pair.target)).unzip();
+    let answered: Vec<(&str, &str)> =
+        sources.iter().copied().zip(outputs.iter().copied()).filter(|(_, output)| !output.is_empty()).collect();
+    let mean = |measure: fn(&str, &str) -> f64| {
+        answered.iter().map(|(source, output)| measure(source, output)).sum::<f64>() / answered.len().max(1) as f64
+    };
+    let mut report = Report {
+        pairs: pairs.len(),
+        missing: pairs.len() - answered.len(),
+        bleu: bleu::corpus_bleu(&outputs, &references),
+        source_bleu: bleu::corpus_bleu(&outputs, &sources),
+        div4: bleu::distinct_ngrams(&outputs, 4),
+        words: mean(|_, output| output.split_whitespace().count() as f64),
+        edit_distance: mean(edit_distance),
+        jaccard_distance: mean(jaccard_distance),
+        ..Report::default()
+    };
+    if measures.contains(&Measure::Usable) {
+        let verdicts = usable::judge(&answered, judge, device)?;
+        let percent = |count: usize| Some(100.0 * count as f64 / pairs.len() as f64);
+        report.usable = percent(verdicts.iter().filter(|verdict| verdict.is_usable()).count());
+        report.same_meaning = percent(verdicts.iter().filter(|verdict| verdict.same_meaning).count());
+        report.different = percent(verdicts.iter().filter(|verdict| verdict.different).count());
+        report.fluent = percent(verdicts.iter().filter(|verdict| verdict.fluent).count());
+        report.perplexity = usable::perplexity(&verdicts);
+    }
+    if measures.contains(&Measure::BertScore) {
+        let score =
+            100.0 * bert_score::f1_scores(&outputs, &references, device)?.iter().sum::<f64>() / pairs.len() as f64;
+        (report.bert_score, report.ib_score) = (Some(score), Some(score - report.source_bleu));
+    }
+    Ok(report)
+}

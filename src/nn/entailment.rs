@@ -1,0 +1,98 @@
+//! Natural-language inference with a RoBERTa or BART classifier.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use tch::{Device, Kind, Tensor};
+
+use super::{
+    bart::{Bart, Decoder, Encoder, Memory},
+    hub::ModelId,
+    layers::Linear,
+    packed::{in_batches, indices},
+    params::{Params, Store},
+    roberta::{self, Roberta},
+    tokenizer::Tokenizer,
+};
+
+#[derive(Deserialize)]
+struct Labels {
+    model_type: String,
+    id2label: BTreeMap<i64, String>,
+}
+
+enum Body {
+    Roberta(Roberta),
+    Bart(Encoder, Box<Decoder>),
+}
+
+pub struct Entailment {
+    tokenizer: Tokenizer,
+    max_tokens: usize,
+    body: Body,
+    /// The classifier's two layers.
+    head: [Linear; 2],
+    label: i64,
+}
+
+impl Entailment {
+    pub fn load(id: &ModelId, device: Device) -> Result<Self> {
+        let files = id.fetch()?;
+        let Labels { model_type, id2label } = files.config()?;
+        let label = id2label.iter().find(|(_, name)| name.eq_ignore_ascii_case("entailment"));
+        let label = *label.with_context(|| format!("{} has no entailment label", id.model))?.0;
+        let head = |params: Params, width| -> Result<[Linear; 2]> {
+            let classes = id2label.len() as i64;
+            Ok([Linear::new(&params.at("dense"), width, width)?, Linear::new(&params.at("out_proj"), width, classes)?])
+        };
+        let (body, head, max_tokens) = match model_type.as_str() {
+            "roberta" => {
+                let (config, store): (roberta::Config, _) =
+                    (files.config()?, Store::from_file(files.open_weights()?, device));
+                let body = Body::Roberta(Roberta::new(&config, &store.root(), config.num_hidden_layers)?);
+                (body, head(store.root().at("classifier"), config.hidden_size)?, config.max_tokens())
+            }
+            "bart" => {
+                let bart = Bart::load(&files, device, Kind::Float)?;
+                let head = head(bart.params().at("classification_head"), bart.config.d_model)?;
+                (
+                    Body::Bart(bart.encoder()?, Box::new(bart.decoder(None)?)),
+                    head,
+                    bart.config.max_position_embeddings as usize,
+                )
+            }
+            other => bail!("{} is a {other} model; only RoBERTa and BART classifiers are supported", id.model),
+        };
+        Ok(Self { tokenizer: files.tokenizer()?, max_tokens, body, head, label })
+    }
+
+    /// For each (premise, hypothesis), the probability that the first entails the second.
+    pub fn probabilities(&self, pairs: &[(&str, &str)]) -> Result<Vec<f32>> {
+        let sequences = pairs.iter().map(|(a, b)| self.tokenizer.encode_pair(a, b)).collect::<Result<Vec<_>>>()?;
+        let limit = self.max_tokens;
+        ensure!(
+            sequences.iter().all(|ids| ids.len() <= limit),
+            "the entailment model takes pairs of up to {limit} tokens"
+        );
+        in_batches(&sequences, |batch| {
+            let logits = self.head[1].forward(&self.head[0].forward(&self.pooled(batch)).tanh());
+            Ok(logits.softmax(-1, Kind::Float).select(1, self.label).try_into()?)
+        })
+    }
+
+    /// `[B, D]`: RoBERTa's first state, or the last of BART's decoder.
+    fn pooled(&self, sequences: &[&[u32]]) -> Tensor {
+        let (states, last) = match &self.body {
+            Body::Roberta(roberta) => (roberta.forward(sequences), false),
+            Body::Bart(encoder, decoder) => {
+                let inputs: Vec<Vec<u32>> = sequences.iter().map(|ids| decoder.inputs_for(ids)).collect();
+                (decoder.forward(&inputs, &Memory::from(encoder.forward(sequences))), true)
+            }
+        };
+        let places = (0..sequences.len())
+            .map(|row| states.layout.span(row))
+            .map(|span| if last { span.end - 1 } else { span.start });
+        states.values.index_select(0, &indices(places, states.layout.device()))
+    }
+}
