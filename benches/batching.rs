@@ -73,8 +73,9 @@ fn main() {
     for (name, settings) in [("`raw`, `n` = 5", json!({"raw": true, "n": 5})), ("Default, `n` = 3", json!({}))] {
         let latency = load(&batched, &settings, 1, 32).latency_ms;
         // The two servers take turns, so that a drift in the machine's speed reaches both.
-        let rate = |server| load(server, &settings, 16, 64).sentences_per_second;
-        let (with, without): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(|_| (rate(&batched), rate(&unbatched))).unzip();
+        let rate = |server, requests| load(server, &settings, 16, requests).sentences_per_second;
+        let (with, without): (Vec<f64>, Vec<f64>) =
+            (0..ROUNDS).map(|_| (rate(&batched, 64), rate(&unbatched, 32))).unzip();
         let (with, without) = (median(with), median(without));
         println!("| {name} | {latency:.0} | {with:.1} | {without:.1} | {:.2}× |", with / without);
     }

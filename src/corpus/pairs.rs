@@ -136,7 +136,7 @@ impl Corpus {
         }
         if places.is_none() && preamble > 0 {
             bail!(
-                "{} has no header with the columns {}; name yours with --columns A,B, or pass --columns 1,2 if it has no header",
+                "{} has no header with the columns {}, between the separators that its name implies; name yours with --columns A,B, or pass --columns 1,2 if it has no header",
                 path.display(),
                 self.columns.describe()
             );

@@ -26,11 +26,20 @@ fn open(path: &Path) -> Result<impl BufRead + use<>> {
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)))
 }
 
+/// The start of the file, from which its dialect is told.
+fn head(path: &Path) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    open(path)?.take(1 << 16).read_to_end(&mut head).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(head)
+}
+
 /// Each line's number and text.
 fn lines(path: &Path) -> Result<impl Iterator<Item = Result<(u64, Result<String, String>)>> + use<>> {
     let text =
         |bytes| String::from_utf8(bytes).map(|line| line.trim_end_matches('\r').into()).map_err(|_| NOT_UTF8.into());
-    Ok((1..).zip(open(path)?.split(b'\n')).map(move |(number, bytes)| Ok((number, text(bytes?)))))
+    let head = head(path)?;
+    let line_end = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
+    Ok((1..).zip(open(path)?.split(line_end)).map(move |(number, bytes)| Ok((number, text(bytes?)))))
 }
 
 /// Every line of a text file, blank ones included.
@@ -48,6 +57,7 @@ pub(super) fn rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>>
         Ok(Box::new(lines(path)?.map(move |line| line.map(|(number, text)| (number, text.and_then(parse))))))
     };
     let rows = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
+        Some("tsv" | "tab" | "txt") if starts_with_quoted_names(&head(path)?) => Box::new(csv_rows(path)?),
         Some("tsv" | "tab" | "txt") => by_line(|line| Ok(Row::Cells(line.split('\t').map(unquote).collect())))?,
         Some("jsonl" | "ndjson") => by_line(json_row)?,
         Some("csv") => Box::new(csv_rows(path)?),
@@ -55,6 +65,13 @@ pub(super) fn rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>>
     };
     let is_blank = |cells: &[String]| cells.iter().all(|cell| cell.trim().is_empty());
     Ok(rows.filter(move |row| !matches!(row, Ok((_, Ok(Row::Cells(cells)))) if is_blank(cells))))
+}
+
+/// A header such as `"source"⇥"target"` shows that its writer quoted every cell.
+fn starts_with_quoted_names(head: &[u8]) -> bool {
+    let is_quoted_name =
+        |cell: &str| cell.len() > 2 && cell.starts_with('"') && cell.ends_with('"') && !cell.contains(' ');
+    String::from_utf8_lossy(head).split(['\r', '\n']).next().is_some_and(|line| line.split('\t').all(is_quoted_name))
 }
 
 /// TSV has no quoting, and corpora hold bare quotes. Only a spreadsheet's unmistakable `"a ""b"""` is undone.
@@ -77,8 +94,7 @@ fn json_row(line: String) -> Result<Row, String> {
 }
 
 fn csv_rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>> + use<>> {
-    let mut head = Vec::new();
-    open(path)?.take(1 << 16).read_to_end(&mut head)?;
+    let head = head(path)?;
     let reader = |delimiter| {
         let mut builder = csv::ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(delimiter);

@@ -24,6 +24,8 @@ fn files_as_people_save_them_give_the_same_pairs() {
     for (name, bytes) in [
         ("plain.tsv", tsv.as_bytes()),
         ("unicode.txt", &utf16),
+        ("mac.tsv", tsv.replace('\n', "\r").as_bytes()),
+        ("quoted.tsv", "\"src\"\t\"tgt\"\n\"Say \"\"café\"\", please.\"\t\"Go on; say it.\"\n".as_bytes()),
         ("sheet.tsv", "src\ttgt\r\n\t\r\n\"Say \"\"café\"\", please.\"\tGo on; say it.".as_bytes()),
         ("swapped.CSV", "\u{feff}id,Target,Source\r\n1,Go on; say it.,\"Say \"\"café\"\",\nplease.\"\r\n".as_bytes()),
         ("titled.csv", "My pairs\n\nsource;target\n\"Say \"\"café\"\", please.\";\"Go on; say it.\"\n;\n".as_bytes()),

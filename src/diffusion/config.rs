@@ -54,9 +54,6 @@ pub struct DecoderConfig {
     pub adapter_rank: Option<i64>,
     /// Scores only this many of the lowest, most frequent ids, and the source's own.
     pub shortlist: Option<usize>,
-    /// Also scores the source's words with their first letter's case and leading space changed.
-    #[serde(default)]
-    pub respellings: bool,
     pub no_repeat_ngram: usize,
 }
 

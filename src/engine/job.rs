@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::shortlist::Source;
 use crate::{
     batching::{Cost, Costed},
     diffusion::{
@@ -46,7 +45,8 @@ impl Settings {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub model: usize,
-    pub source: Arc<Source>,
+    /// Its tokens.
+    pub source: Arc<[u32]>,
     pub settings: Settings,
     /// Seeds everything random about this sample.
     pub noise_seed: [u8; 32],
@@ -59,14 +59,14 @@ impl Job {
     pub fn new(
         model: usize,
         config: &ModelConfig,
-        source: Arc<Source>,
+        source: Arc<[u32]>,
         settings: Settings,
         seed: u64,
         index: usize,
     ) -> Self {
         let mut hasher = Sha256::new().chain_update(seed.to_le_bytes()).chain_update((index as u64).to_le_bytes());
-        source.tokens.iter().for_each(|token| hasher.update(token.to_le_bytes()));
-        let plan_rows = if config.plan_length == PlanLength::Padded { config.max_tokens } else { source.tokens.len() };
+        source.iter().for_each(|token| hasher.update(token.to_le_bytes()));
+        let plan_rows = if config.plan_length == PlanLength::Padded { config.max_tokens } else { source.len() };
         Self { model, source, settings, noise_seed: hasher.finalize().into(), plan_rows }
     }
 }

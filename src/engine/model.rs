@@ -133,8 +133,8 @@ impl Model {
     pub(super) fn encode(&self, jobs: &[&Job]) -> (Packed, Vec<usize>) {
         let (mut distinct, mut seen) = (Vec::new(), HashMap::new());
         let source_of = jobs.iter().map(|job| {
-            *seen.entry(&job.source.tokens).or_insert_with(|| {
-                distinct.push(&job.source.tokens);
+            *seen.entry(&job.source).or_insert_with(|| {
+                distinct.push(&job.source);
                 distinct.len() - 1
             })
         });
@@ -152,7 +152,7 @@ impl Model {
     ) -> Result<Vec<Hypothesis>> {
         let decoder = &self.reader.decoder;
         let readings: Vec<Reading> = rows.iter().map(|(_, reading)| *reading).collect();
-        let vocabularies: Vec<&[u32]> = rows.iter().map(|(job, _)| job.source.vocabulary.as_slice()).collect();
+        let vocabularies: Vec<&[u32]> = rows.iter().map(|(job, _)| &*job.source).collect();
         let search = |((job, _), plan_rows): (&(&Job, Reading), &usize)| SearchConfig {
             beams: job.settings.beams,
             end_token: decoder.config.eos_token_id,

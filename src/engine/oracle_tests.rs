@@ -1,15 +1,11 @@
 //! The models against `transformers` and the PyTorch statement of the pipeline. `tests/oracles` makes the fixtures.
 
-use std::{rc::Rc, sync::Arc};
+use std::rc::Rc;
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
 
-use super::{
-    Job, Model, Settings,
-    generate::generate,
-    shortlist::{Shortlist, Source},
-};
+use super::{Job, Model, Settings, generate::generate, shortlist::Shortlist};
 use crate::{
     batching::Batch,
     diffusion::{
@@ -102,8 +98,7 @@ fn the_pipeline_matches_the_golden_values() {
     let unpadded = |name: &str, layout: &Layout| -> Tensor { layout.unpad(&golden[name].to_device(device)) };
 
     let job = |tokens: Vec<u32>| {
-        let source = Arc::new(Source { vocabulary: tokens.clone(), tokens });
-        Job::new(0, &model.config, source, Settings { beams: 1, ..Settings::defaults(&model.config) }, 0, 0)
+        Job::new(0, &model.config, tokens.into(), Settings { beams: 1, ..Settings::defaults(&model.config) }, 0, 0)
     };
     let jobs: Vec<Job> = unpadded_ids("source_ids").into_iter().map(job).collect();
     let (sources, source_of) = model.encode(&jobs.iter().collect::<Vec<_>>());

@@ -1,46 +1,8 @@
 //! The output vocabulary of a batch: the most frequent tokens, and each row's own.
 
-use anyhow::Result;
 use tch::{Kind, Tensor};
 
-use crate::{
-    diffusion::config::DecoderConfig,
-    nn::{
-        packed::{floats, indices},
-        tokenizer::Tokenizer,
-    },
-};
-
-/// A tokenized sentence.
-#[derive(Debug)]
-pub struct Source {
-    pub tokens: Vec<u32>,
-    /// The tokens that its paraphrases may use beyond the frequent ones.
-    pub vocabulary: Vec<u32>,
-}
-
-impl Source {
-    pub fn new(sentence: &str, tokenizer: &Tokenizer, config: &DecoderConfig) -> Result<Self> {
-        let tokens = tokenizer.encode(sentence)?;
-        let mut vocabulary = tokens.clone();
-        if config.respellings {
-            vocabulary.extend(tokenizer.pieces(&respellings(sentence))?);
-        }
-        Ok(Self { tokens, vocabulary })
-    }
-}
-
-/// Each word as it would be spelled in another place: opening a line or not, capitalised or not.
-fn respellings(sentence: &str) -> String {
-    let mut text = String::new();
-    for word in sentence.split(|c: char| !c.is_alphanumeric()) {
-        let mut letters = word.chars();
-        let Some(first) = letters.next() else { continue };
-        let (upper, lower, rest) = (first.to_uppercase(), first.to_lowercase(), letters.as_str());
-        text += &format!("\n{upper}{rest} {first}{rest} {lower}{rest}");
-    }
-    text
-}
+use crate::nn::packed::{floats, indices};
 
 pub struct Shortlist {
     /// `[frequent, D]`: the head's first rows. Their columns are their ids.

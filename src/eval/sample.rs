@@ -1,13 +1,11 @@
 //! One raw sample of each source, from a checkpoint. It is given no references.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use crate::{
     batching::{Batch, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    engine::{Engine, Job, Settings, shortlist::Source},
+    engine::{Engine, Job, Settings},
     nn::{packed::cut_batches, runtime::Runtime},
     progress::Progress,
     text::single_spaced,
@@ -34,9 +32,9 @@ pub fn draw(
     let mut engine = Engine::load(vec![(checkpoint, files)], runtime)?;
     let mut jobs = Vec::new();
     for (place, source) in sources.iter().enumerate() {
-        let source = Source::new(source, &tokenizer, &config.decoder)?;
-        if source.tokens.len() <= config.max_tokens {
-            jobs.push((place, Job::new(0, &config, Arc::new(source), settings, seed, 0)));
+        let source = tokenizer.encode(source)?;
+        if source.len() <= config.max_tokens {
+            jobs.push((place, Job::new(0, &config, source.into(), settings, seed, 0)));
         }
     }
     jobs.sort_by_key(|(_, job)| job.cost().length);

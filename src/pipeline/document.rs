@@ -3,10 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use super::{Frontend, PipelineError, Request, pool::Pool};
-use crate::{
-    engine::shortlist::Source,
-    text::{sentences, single_spaced},
-};
+use crate::text::{sentences, single_spaced};
 
 pub(super) struct Sentence {
     /// Bytes of its text.
@@ -48,9 +45,9 @@ impl Documents {
             if let Some(&pool) = known.get(&sentence) {
                 return Ok(Ok(pool));
             }
-            let source = Source::new(&sentence, &model.tokenizer, &model.config.decoder)?;
-            if source.tokens.len() > model.config.max_tokens {
-                return Ok(Err(Skipped::TooLong { tokens: source.tokens.len(), limit: model.config.max_tokens }));
+            let source = model.tokenizer.encode(&sentence)?;
+            if source.len() > model.config.max_tokens {
+                return Ok(Err(Skipped::TooLong { tokens: source.len(), limit: model.config.max_tokens }));
             }
             known.insert(sentence.clone(), pools.len());
             pools.push(Pool::new(sentence, source));

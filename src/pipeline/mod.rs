@@ -14,7 +14,7 @@ use self::{document::Documents, pool::Pool};
 use crate::{
     batching::{BatchReport, Queue, QueueError, QueueLimits, Timings},
     diffusion::{checkpoint::Checkpoint, config::ModelConfig},
-    engine::{Engine, Job, Settings, shortlist::Source},
+    engine::{Engine, Job, Settings},
     nn::{runtime::Runtime, tokenizer::Tokenizer},
 };
 
@@ -75,7 +75,7 @@ impl Paraphraser {
         for (index, checkpoint) in checkpoints.into_iter().enumerate() {
             let files = checkpoint.config.base.fetch()?;
             let (config, tokenizer) = (checkpoint.config.clone(), files.tokenizer()?);
-            let source = Arc::new(Source::new("Ready?", &tokenizer, &config.decoder)?);
+            let source = tokenizer.encode("Ready?")?.into();
             warm_up.push(Job::new(index, &config, source, Settings { steps: 2, ..Settings::defaults(&config) }, 0, 0));
             models.push(Arc::new(Frontend { config, tokenizer }));
             sources.push((checkpoint, files));

@@ -9,7 +9,7 @@ use super::{
     reply::{DropReason, Dropped, TraceStep},
 };
 use crate::{
-    engine::{Sample, shortlist::Source},
+    engine::Sample,
     nn::tokenizer::Tokenizer,
     text::{
         distance::{edit_distance, wording},
@@ -31,7 +31,7 @@ pub(super) struct Candidate {
 
 pub(super) struct Pool {
     sentence: String,
-    pub source: Arc<Source>,
+    pub source: Arc<[u32]>,
     drawn: usize,
     seen: HashSet<String>,
     /// Best first; as drawn when raw.
@@ -40,10 +40,10 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(sentence: String, source: Source) -> Self {
+    pub fn new(sentence: String, source: Vec<u32>) -> Self {
         Self {
             sentence,
-            source: Arc::new(source),
+            source: source.into(),
             drawn: 0,
             seen: HashSet::new(),
             kept: Vec::new(),

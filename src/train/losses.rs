@@ -97,7 +97,7 @@ pub fn denoiser(recipe: &DenoiserRecipe, model: &Model, batch: &Loaded, rng: &mu
         let sources: Vec<&[u32]> =
             rows.iter().map(|row| row.source.map_or(&[][..], |row| &batch.source_tokens[row])).collect();
         let entropy =
-            mixture_entropy(&mixture.log_probs, &mixture.anchor_tokens, &sources, &batch.target_tokens, layout);
+            mixture_entropy(&mixture.probabilities, &mixture.anchor_tokens, &sources, &batch.target_tokens, layout);
         loss.total = loss.total * 3.0 + &entropy;
         loss.parts.push(("token", entropy));
     }
@@ -115,16 +115,16 @@ pub fn denoiser(recipe: &DenoiserRecipe, model: &Model, batch: &Loaded, rng: &mu
 }
 
 /// Cross-entropy on the summed probability of every anchor and source row that holds the right token.
-/// `log_probs` is `[T, anchors + S]`. A token that no component holds, and padding, add nothing.
+/// `probabilities` is `[T, anchors + S]`. A token that no component holds, and padding, add nothing.
 fn mixture_entropy(
-    log_probs: &Tensor,
+    probabilities: &Tensor,
     anchor_tokens: &Tensor,
     sources: &[&[u32]],
     targets: &[Vec<u32>],
     layout: &Layout,
 ) -> Tensor {
     const NO_TOKEN: usize = u32::MAX as usize;
-    let (device, slots) = (layout.device(), (log_probs.size()[1] - anchor_tokens.size()[0]) as usize);
+    let (device, slots) = (layout.device(), (probabilities.size()[1] - anchor_tokens.size()[0]) as usize);
     let fill = |tokens: &[u32], length: usize, filler: usize| -> Vec<usize> {
         tokens.iter().map(|&token| token as usize).chain(std::iter::repeat(filler)).take(length).collect()
     };
@@ -136,7 +136,7 @@ fn mixture_entropy(
         &[anchor_tokens.eq_tensor(&wanted), offered.index_select(0, &layout.sequence).eq_tensor(&wanted)],
         1,
     );
-    let log_right = log_probs.masked_fill(&holds.logical_not(), -1e4).logsumexp(1, false);
+    let log_right = ((probabilities * &holds).sum_dim_intlist(1, false, Kind::Float) + 1e-20).log();
     -(log_right * holds.any_dim(1, false)).mean(Kind::Float)
 }
 

@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     rc::Rc,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -27,7 +26,7 @@ use super::{
 use crate::{
     batching::Batch,
     diffusion::{config::PlanLength, network::Network, reader::Reader},
-    engine::{Job, Model, Settings, shortlist::Source},
+    engine::{Job, Model, Settings},
     nn::{
         bart::Bart,
         hub::ModelId,
@@ -229,23 +228,18 @@ impl Run<'_> {
         tracing::info!("{} step {}, on {name}: {averages}", stage.name, self.position.step);
 
         let config = &self.model.config;
-        let text = |example: &Example| self.tokenizer.decode(&encodings.tokens(example.source)?);
-        let texts = set.spread(SAMPLES_SHOWN)?.iter().map(text).collect::<Result<Vec<_>>>()?;
-        let job = |text: &String| {
-            Ok(Job::new(
-                0,
-                config,
-                Arc::new(Source::new(text, &self.tokenizer, &config.decoder)?),
-                Settings::defaults(config),
-                0,
-                0,
-            ))
+        let job = |example: &Example| {
+            Ok(Job::new(0, config, encodings.tokens(example.source)?.into(), Settings::defaults(config), 0, 0))
         };
-        let jobs = texts.iter().map(job).collect::<Result<Vec<_>>>()?;
-        for (text, sample) in
-            texts.iter().zip(self.model.run(&jobs.iter().collect::<Vec<_>>(), &mut Batch::standalone())?)
+        let jobs = set.spread(SAMPLES_SHOWN)?.iter().map(job).collect::<Result<Vec<_>>>()?;
+        for (job, sample) in
+            jobs.iter().zip(self.model.run(&jobs.iter().collect::<Vec<_>>(), &mut Batch::standalone())?)
         {
-            tracing::info!("  {text:?} → {:?}", self.tokenizer.decode(&sample.tokens)?);
+            tracing::info!(
+                "  {:?} → {:?}",
+                self.tokenizer.decode(&job.source)?,
+                self.tokenizer.decode(&sample.tokens)?
+            );
         }
         Ok(())
     }

@@ -216,10 +216,10 @@ impl Compact {
         let anchor_prior =
             (self.anchor_query.forward(&h) * (4.0 * scale)).linear(&self.anchor_embedding, Some(&self.anchor_bias));
         let copy_prior = by_row(&(self.copy_query.forward(&h) * (2.0 * scale)), &bound.copy_keys.transpose(1, 2));
-        let log_mixture =
+        let probabilities =
             Tensor::cat(&[anchor_prior + anchor_fit + self.anchor_gate.forward(&h), copy_prior + copy_fit], -1)
-                .log_softmax(-1, Kind::Float);
-        let (p_anchor, p_copy) = split(log_mixture.detach().exp());
+                .softmax(-1, Kind::Float);
+        let (p_anchor, p_copy) = split(probabilities.detach());
 
         // The residual sees what each token and its neighbours chose.
         let chosen = p_anchor.matmul(&self.anchor_embedding.detach()) * 2.0 + by_row(&p_copy, &bound.source);
@@ -228,7 +228,7 @@ impl Compact {
         let mixed = bound.centre.addmm(&p_anchor, &self.anchor_mean) + by_row(&p_copy, &bound.copies);
         let z0 = self.output.forward(&(window.gelu("none") + h)) + mixed;
         let skip = skip_scale.exp() * 0.3 / (variance + 0.3);
-        let mixture = Mixture { log_probs: log_mixture, anchor_tokens: self.anchor_token.shallow_clone() };
+        let mixture = Mixture { probabilities, anchor_tokens: self.anchor_token.shallow_clone() };
         Prediction { z0: z0.lerp_tensor(z, &skip), mixture: Some(mixture) }
     }
 }

@@ -23,7 +23,7 @@ pub struct Prediction {
 /// What a mixture head chose among.
 pub struct Mixture {
     /// `[T, anchors + S]`: the anchors, then the source's rows.
-    pub log_probs: Tensor,
+    pub probabilities: Tensor,
     /// `[anchors]`.
     pub anchor_tokens: Tensor,
 }
