@@ -81,13 +81,14 @@ fn main() {
     }
 
     let stage = |name| batched.metric(&format!("stage_duration_seconds_sum{{stage=\"{name}\"}}"));
-    let [encode, denoise, decode] = ["encode", "denoise", "decode"].map(stage);
-    let share = |time: f64| 100.0 * time / (encode + denoise + decode);
+    let [encode, denoise, decode, score] = ["encode", "denoise", "decode", "score"].map(stage);
+    let share = |time: f64| 100.0 * time / (encode + denoise + decode + score);
     println!(
-        "\nWorker time: encode {:.0}%, denoise {:.0}%, decode {:.0}%",
+        "\nWorker time: encode {:.0}%, denoise {:.0}%, decode {:.0}%, score {:.0}%",
         share(encode),
         share(denoise),
-        share(decode)
+        share(decode),
+        share(score)
     );
     println!("Peak resident memory: {}", proc_field(&format!("/proc/{}/status", batched.process.id()), "VmHWM"));
 }

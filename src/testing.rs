@@ -1,6 +1,9 @@
 //! What the unit tests share.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use proptest::test_runner::{Config, RngSeed};
 use tch::{Device, Kind, Tensor};
@@ -11,6 +14,7 @@ use crate::{
         runtime::Runtime,
         tensor_file::{TensorFile, Tensors},
     },
+    text::lexicon::Lexicon,
 };
 
 /// Property tests run the same cases every time.
@@ -39,6 +43,13 @@ pub fn fixture_tensors(name: &str) -> Tensors {
 
 pub fn default_checkpoint() -> Checkpoint {
     Checkpoint::open(Path::new("models/default")).unwrap()
+}
+
+pub fn lexicon() -> &'static Lexicon {
+    static LEXICON: LazyLock<Lexicon> = LazyLock::new(|| {
+        Lexicon::new(default_checkpoint().config.base.fetch().unwrap().tokenizer().unwrap().whole_words())
+    });
+    &LEXICON
 }
 
 #[track_caller]

@@ -21,7 +21,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let bases = args.models.open()?.into_iter().map(|checkpoint| checkpoint.config.base);
-    for id in bases.chain(args.others.iter().map(|name| ModelId::new(name))) {
+    let others = args.others.iter().map(|name| ModelId::new(name));
+    for id in bases.chain([args.models.meaning_model()]).chain(others) {
         let files = id.fetch()?;
         println!("{} is in {}", id.model, files.weights.parent().unwrap_or(&files.weights).display());
         if let Some(folder) = &args.copy_to {

@@ -10,7 +10,7 @@ use crate::{
     corpus::{self, Pair},
     diffusion::{config::ModelConfig, solver::Sampler},
     engine::Settings,
-    eval::{self, Drawn, Measure},
+    eval::{self, Asking, Drawn, Measure},
     nn::{hub::ModelId, runtime::Runtime},
 };
 
@@ -34,7 +34,7 @@ pub struct Args {
     /// Use only the first pairs
     #[arg(long, env = "PARAPHRASED_LIMIT", value_name = "PAIRS", value_parser = at_least_one::<usize>())]
     limit: Option<usize>,
-    /// Write the outputs to this new file, one a line
+    /// Write the outputs to this new file, one a line; tabs separate a checked reply's paraphrases
     #[arg(long, env = "PARAPHRASED_SAVE_OUTPUTS", value_name = "FILE")]
     save_outputs: Option<PathBuf>,
     /// Print each report as a line of JSON
@@ -79,6 +79,15 @@ struct SamplingArgs {
     /// Hide the plan, and sample the decoder at this temperature (0 is greedy): the baseline without diffusion
     #[arg(long, env = "PARAPHRASED_NO_PLAN", value_name = "TEMPERATURE", conflicts_with_all = ["trace", "beams"])]
     no_plan: Option<f32>,
+    /// Steer each sample by its source's longest words, with the last --controller or else the checkpoint's own
+    #[arg(long, env = "PARAPHRASED_KEYWORDS", value_parser = ["auto"], conflicts_with = "no_plan")]
+    keywords: Option<String>,
+    /// Score the server's checked replies for this `n`, in place of one raw sample
+    #[arg(long, env = "PARAPHRASED_CHECKED", value_name = "N", value_parser = clap::value_parser!(u8).range(1..=32), conflicts_with_all = ["trace", "no_plan"])]
+    checked: Option<u8>,
+    /// With --checked: drop candidates whose meaning is lower [default: the server's]
+    #[arg(long, env = "PARAPHRASED_MIN_MEANING", requires = "checked")]
+    min_meaning: Option<f64>,
     /// Score every denoising step
     #[arg(long, env = "PARAPHRASED_TRACE")]
     trace: bool,
@@ -118,16 +127,18 @@ pub fn run(args: &Args) -> Result<()> {
 
     let drawn = outputs(args, &pairs, total, runtime)?;
     if let Some(path) = &args.save_outputs {
-        let lines: String = drawn.iter().map(|drawn| format!("{}\n", drawn.text)).collect();
+        let line = |drawn: &Drawn| drawn.others.iter().fold(drawn.text.clone(), |line, text| line + "\t" + text) + "\n";
+        let lines: String = drawn.iter().map(line).collect();
         let written = File::create_new(path).and_then(|mut file| file.write_all(lines.as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
 
     let print = |sigma: Option<f64>, text: &dyn Fn(&Drawn) -> String| -> Result<()> {
         let outputs: Vec<String> = drawn.iter().map(text).collect();
-        let report = eval::Report {
-            sigma,
-            ..eval::score(&pairs, &outputs, &args.measures, &ModelId::new(&args.judge), runtime.device)?
+        let (measures, judge, device) = (&args.measures, &ModelId::new(&args.judge), runtime.device);
+        let report = match args.sampling.checked {
+            Some(n) => eval::score_replies(&pairs, &drawn, n.into(), measures, judge, device)?,
+            None => eval::Report { sigma, ..eval::score(&pairs, &outputs, measures, judge, device)? },
         };
         Ok(writeln!(
             std::io::stdout(),
@@ -147,7 +158,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// One for each of `pairs`, which are the first of the file's `total`.
 fn outputs(args: &Args, pairs: &[Pair], total: usize, runtime: Runtime) -> Result<Vec<Drawn>> {
-    let untraced = |text: &String| Drawn { text: text.clone(), trace: Vec::new() };
+    let untraced = |text: &String| Drawn { text: text.clone(), ..Drawn::default() };
     match (&args.outputs, args.baseline) {
         (Some(path), _) => {
             let lines = corpus::read_lines(path)?;
@@ -162,7 +173,18 @@ fn outputs(args: &Args, pairs: &[Pair], total: usize, runtime: Runtime) -> Resul
                 <[_; 1]>::try_from(args.models.open()?).ok().context("eval scores one --model at a time")?;
             let settings = args.sampling.settings(&checkpoint.config)?;
             let sources: Vec<&str> = pairs.iter().map(|pair| pair.source.as_str()).collect();
-            eval::draw(checkpoint, &sources, settings, args.sampling.seed.unwrap_or(0), runtime)
+            let SamplingArgs { ref keywords, checked, min_meaning, seed, .. } = args.sampling;
+            let last = || checkpoint.controllers.len().checked_sub(1).context("--keywords needs a controller");
+            let (controller, seed) = (keywords.as_ref().map(|_| last()).transpose()?, seed.unwrap_or(0));
+            ensure!(min_meaning.is_none_or(|min| (0.0..=1.0).contains(&min)), "--min-meaning must be from 0 to 1");
+            match checked.map(usize::from) {
+                None => eval::draw(checkpoint, &sources, settings, controller, seed, runtime),
+                Some(n) => {
+                    let meaning_model = args.models.meaning_model();
+                    let asking = Asking { n, min_meaning, meaning_model, settings, controller, seed };
+                    eval::ask(checkpoint, &sources, &asking, runtime)
+                }
+            }
         }
     }
 }

@@ -33,7 +33,7 @@ struct Cli {
 enum Command {
     /// Run the HTTP server
     Serve(serve::Args),
-    /// Make a checkpoint from pairs of sentences
+    /// Make a checkpoint or a keyword controller from pairs of sentences
     Train(train::Args),
     /// Score a checkpoint, or another system's outputs, on pairs
     Eval(eval::Args),

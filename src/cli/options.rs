@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use crate::{
     corpus::{Columns, Corpus},
-    diffusion::checkpoint::Checkpoint,
+    diffusion::{checkpoint::Checkpoint, controller_file::ControllerFile},
     nn::{
         hub::ModelId,
         runtime::{DeviceChoice, Runtime},
     },
+    pipeline::MEANING_MODEL,
 };
 
 pub fn at_least_one<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
@@ -42,6 +43,18 @@ pub struct ModelArgs {
     /// A folder or hub name that holds a copy of the checkpoints' BART
     #[arg(long, env = "PARAPHRASED_BASE_MODEL", value_name = "DIR")]
     base_model: Option<String>,
+    /// A further controller's folder, for each model that it was trained on. Repeat it, or use commas, for several
+    #[arg(long, env = "PARAPHRASED_CONTROLLER", value_name = "[NAME=]DIR", value_delimiter = ',')]
+    controller: Vec<String>,
+    /// The entailment model behind `meaning`: a RoBERTa or BART classifier, by hub name or folder
+    #[arg(long, env = "PARAPHRASED_MEANING_MODEL", value_name = "MODEL", default_value = MEANING_MODEL)]
+    meaning_model: String,
+}
+
+/// `[NAME=]DIR`.
+fn name_and_folder(spec: &str) -> (Option<&str>, &Path) {
+    let named = spec.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
+    (named.map(|(name, _)| name), Path::new(named.map_or(spec, |(_, folder)| folder)))
 }
 
 impl ModelArgs {
@@ -49,9 +62,9 @@ impl ModelArgs {
     pub fn open(&self) -> Result<Vec<Checkpoint>> {
         let mut checkpoints: Vec<Checkpoint> = Vec::new();
         for spec in &self.model {
-            let named = spec.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
-            let mut checkpoint = Checkpoint::open(Path::new(named.map_or(spec.as_str(), |(_, folder)| folder)))?;
-            if let Some((name, _)) = named {
+            let (name, folder) = name_and_folder(spec);
+            let mut checkpoint = Checkpoint::open(folder)?;
+            if let Some(name) = name {
                 checkpoint.config.name = name.into();
             }
             let name = &checkpoint.config.name;
@@ -67,7 +80,21 @@ impl ModelArgs {
         if let Some(base) = &self.base_model {
             checkpoints.iter_mut().for_each(|checkpoint| checkpoint.config.base = ModelId::new(base));
         }
+        for (name, folder) in self.controller.iter().map(|spec| name_and_folder(spec)) {
+            let mut controller = ControllerFile::open(folder)?;
+            controller.config.name = name.map_or(controller.config.name, String::from);
+            let fits = |checkpoint: &Checkpoint| checkpoint.denoiser_hash == controller.denoiser;
+            // With no model that fits, the first explains why it does not.
+            let is_stray = !checkpoints.iter().any(fits);
+            for checkpoint in checkpoints.iter_mut().filter(|checkpoint| is_stray || fits(checkpoint)) {
+                checkpoint.attach(controller.clone()).with_context(|| format!("cannot use {}", folder.display()))?;
+            }
+        }
         Ok(checkpoints)
+    }
+
+    pub fn meaning_model(&self) -> ModelId {
+        ModelId::new(&self.meaning_model)
     }
 }
 

@@ -39,12 +39,15 @@ struct LimitArgs {
     /// The largest request body
     #[arg(long, env = "PARAPHRASED_MAX_BODY_BYTES", default_value_t = 2 << 20, value_parser = at_least_one::<usize>())]
     max_body_bytes: usize,
-    /// The most texts in a request
+    /// The most texts, or pairs to score, in a request
     #[arg(long, env = "PARAPHRASED_MAX_TEXTS", default_value_t = 256, value_parser = at_least_one::<usize>())]
     max_texts: usize,
     /// The most characters in a text
     #[arg(long, env = "PARAPHRASED_MAX_TEXT_CHARS", default_value_t = 20_000, value_parser = at_least_one::<usize>())]
     max_text_chars: usize,
+    /// The most keywords for a text
+    #[arg(long, env = "PARAPHRASED_MAX_KEYWORDS", default_value_t = 100, value_parser = at_least_one::<usize>())]
+    max_keywords: usize,
     /// The cap on a request's sentences × n
     #[arg(long, env = "PARAPHRASED_MAX_WORK", default_value_t = 2560, value_parser = at_least_one::<usize>())]
     max_work: usize,
@@ -77,22 +80,25 @@ async fn serve(args: Args) -> Result<()> {
     let listener = bind(&args.host, args.port).await?;
     let address = listener.local_addr()?;
 
-    let LimitArgs { max_body_bytes, max_texts, max_text_chars, max_work, timeout_ms, .. } = args.limits;
+    let LimitArgs { max_body_bytes, max_texts, max_text_chars, max_keywords, max_work, timeout_ms, .. } = args.limits;
     let queue_limits = QueueLimits {
         capacity: args.limits.max_queue,
         batch_tokens: args.limits.max_batch_tokens.unwrap_or(runtime.batch_tokens()),
         batch_requests: args.limits.max_batch_requests.unwrap_or(usize::MAX),
     };
-    let describe = |Checkpoint { config, revision, .. }: &Checkpoint| ServedModel {
+    let describe = |Checkpoint { config, revision, controllers, .. }: &Checkpoint| ServedModel {
         name: config.name.clone(),
         revision: revision.clone(),
         config: config.clone(),
+        controllers: controllers.iter().map(|controller| controller.config.name.clone()).collect(),
     };
+    let meaning_model = args.models.meaning_model();
     let state = Arc::new(AppState {
         device: runtime.to_string(),
         threads: runtime.threads,
-        limits: Limits { max_body_bytes, max_texts, max_text_chars, max_work, timeout_ms },
+        limits: Limits { max_body_bytes, max_texts, max_text_chars, max_keywords, max_work, timeout_ms },
         models: checkpoints.iter().map(describe).collect(),
+        meaning_model: meaning_model.model.clone(),
         metrics: Metrics::new()?,
         paraphraser: OnceLock::new(),
     });
@@ -100,8 +106,11 @@ async fn serve(args: Args) -> Result<()> {
 
     let load = async {
         let metrics = state.metrics.clone();
-        let start =
-            move || Paraphraser::start(checkpoints, runtime, queue_limits, move |batch| metrics.record_batch(&batch));
+        let start = move || {
+            Paraphraser::start(checkpoints, &meaning_model, runtime, queue_limits, move |batch| {
+                metrics.record_batch(&batch)
+            })
+        };
         let paraphraser = tokio::task::spawn_blocking(start).await??;
         state.paraphraser.get_or_init(|| paraphraser);
         tracing::info!("ready after {:.1} s", started.elapsed().as_secs_f64());

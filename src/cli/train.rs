@@ -22,7 +22,7 @@ pub struct Args {
     /// Files of pairs: .csv, .tsv or .jsonl
     #[arg(required = true, value_name = "PAIRS")]
     files: Vec<PathBuf>,
-    /// The checkpoint folder to write. The run's state goes in OUT.work
+    /// The folder to write. The run's state goes in OUT.work
     #[arg(long, env = "PARAPHRASED_OUT")]
     out: PathBuf,
     /// compact, gpu, paper, or a recipe file
@@ -34,6 +34,9 @@ pub struct Args {
     /// A checkpoint folder to start from, or `default` for the built-in one
     #[arg(long, env = "PARAPHRASED_FROM", value_name = "DIR")]
     from: Option<PathBuf>,
+    /// Train a keyword controller of this name for the checkpoint of --from, which stays as it is
+    #[arg(long, env = "PARAPHRASED_TRAIN_CONTROLLER", value_name = "NAME", requires = "from", value_parser = controller_name)]
+    controller: Option<String>,
     /// Pairs to validate on [default: 2% of the pairs, at most 200]
     #[arg(long, env = "PARAPHRASED_VALID", value_name = "PAIRS")]
     valid: Option<PathBuf>,
@@ -55,19 +58,29 @@ pub struct Args {
     runtime: RuntimeArgs,
 }
 
+fn controller_name(name: &str) -> Result<String, &'static str> {
+    if name.trim().is_empty() { Err("it must not be blank") } else { Ok(name.into()) }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     // Collecting the parts drops a trailing slash, which would put the work folder inside the checkpoint.
     let out: PathBuf = std::path::absolute(&args.out)?.components().collect();
     let work = out.with_added_extension("work");
     let from = args
         .from
-        .map(|from| if from.as_os_str() == "default" { Checkpoint::bundled() } else { Checkpoint::open(&from) });
+        .as_ref()
+        .map(|from| if from.as_os_str() == "default" { Checkpoint::bundled() } else { Checkpoint::open(from) });
+    let (from, mut recipe) = (from.transpose()?, Recipe::load(&args.recipe, &args.set)?);
+    if let (Some(base), Some(_)) = (&from, &args.controller) {
+        recipe.model = base.config.clone();
+    }
     let options = Options {
         deadline: args.stop_after.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
-        recipe: Recipe::load(&args.recipe, &args.set)?,
+        recipe,
         corpus: args.corpus.corpus(args.files),
         validation: args.valid.map(|file| args.corpus.corpus(vec![file])),
-        from: from.transpose()?,
+        from,
+        controller: args.controller,
         base_model: args.base_model,
         cache: args.cache.unwrap_or_else(|| work.clone()),
         save_every: Duration::from_secs(args.save_every.into()),
@@ -77,7 +90,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     match train::train(&options)? {
         Outcome::Finished => {
-            tracing::info!("finished; serve it with: paraphrased serve --model {}", args.out.display());
+            let flags = match &args.from {
+                Some(base) if options.controller.is_some() && base.as_os_str() != "default" => {
+                    format!("--model {} --controller", base.display())
+                }
+                _ => if options.controller.is_some() { "--controller" } else { "--model" }.into(),
+            };
+            tracing::info!("finished; serve it with: paraphrased serve {flags} {}", args.out.display());
             Ok(ExitCode::SUCCESS)
         }
         Outcome::Paused => {

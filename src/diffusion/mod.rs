@@ -4,6 +4,8 @@
 
 pub mod checkpoint;
 pub mod config;
+pub mod controller;
+pub mod controller_file;
 pub mod denoiser;
 pub mod length;
 pub mod network;

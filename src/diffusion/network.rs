@@ -1,7 +1,7 @@
 //! Everything in `denoiser.safetensors`: the latent statistics, null source, length rule and denoiser.
 
 use anyhow::Result;
-use tch::Tensor;
+use tch::{Device, Tensor};
 
 use super::{
     config::{ModelConfig, distance_feature},
@@ -24,6 +24,12 @@ pub struct PlanRow {
     pub length: usize,
     /// The wanted edit distance.
     pub distance: f64,
+}
+
+impl PlanRow {
+    pub fn layout(rows: &[Self], device: Device) -> Layout {
+        Layout::new(rows.iter().map(|row| row.length).collect(), device)
+    }
 }
 
 pub struct Network {
@@ -71,11 +77,17 @@ impl Network {
             values: Tensor::cat(&[&sources.values, null], 0),
             layout: Layout::new([lengths, &[null.size()[0] as usize]].concat(), device),
         });
-        self.denoiser.bind(Condition {
-            sources: with_null.as_ref().unwrap_or(sources),
-            source_of: &rows.iter().map(|row| row.source.unwrap_or(lengths.len())).collect::<Vec<_>>(),
-            layout: Layout::new(rows.iter().map(|row| row.length).collect(), device),
-            distance: floats(rows.iter().map(|row| distance_feature(row.distance)), device).unsqueeze(1),
-        })
+        condition(&*self.denoiser, with_null.as_ref().unwrap_or(sources), rows)
     }
+}
+
+/// Binds `denoiser` to `rows`. A row without a source takes the last of `sources`.
+pub(super) fn condition<'a>(denoiser: &'a dyn Denoiser, sources: &Packed, rows: &[PlanRow]) -> Predictor<'a> {
+    let (device, last) = (sources.layout.device(), sources.layout.lengths().len() - 1);
+    denoiser.bind(Condition {
+        sources,
+        source_of: &rows.iter().map(|row| row.source.unwrap_or(last)).collect::<Vec<_>>(),
+        layout: PlanRow::layout(rows, device),
+        distance: floats(rows.iter().map(|row| distance_feature(row.distance)), device).unsqueeze(1),
+    })
 }

@@ -1,17 +1,22 @@
 //! Drives many searches with one decoder. Rows leave the batch as they finish.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use tch::Device;
+use tch::{Device, Tensor};
 
 use super::shortlist::Shortlist;
 use crate::{
     batching::Batch,
     nn::{
         bart::{Decoder, Memory, Move},
-        packed::indices,
+        packed::{floats, indices},
     },
     search::{Candidate, Hypothesis, Search, SearchConfig},
 };
+
+/// Given a row and its tokens so far, from the start token on: what to add to the log-probabilities of some tokens.
+pub type Nudges<'a> = &'a dyn Fn(usize, &[u32]) -> BTreeMap<u32, f32>;
 
 /// The best sequence for each row of `memory`, each found under its own config.
 pub fn generate(
@@ -19,6 +24,7 @@ pub fn generate(
     memory: &Memory,
     shortlist: &Shortlist,
     configs: Vec<SearchConfig>,
+    nudges: Nudges,
     batch: &Batch,
 ) -> Result<Vec<Hypothesis>> {
     let positions = configs.iter().map(|config| config.max_length).max().unwrap_or(0);
@@ -37,6 +43,11 @@ pub fn generate(
         let states =
             decoder.step(&tokens, &owners.iter().map(|&owner| row_slots[owner]).collect::<Vec<_>>(), &mut cache);
         let log_probs = shortlist.log_probs(&states, &indices(owners.iter().copied(), states.device()));
+        let beams = running.iter().flat_map(|&search| {
+            let written = searches[search].live().iter().map(|beam| &beam.tokens[1..]);
+            beam_slots[search].iter().zip(written).map(move |(&slot, written)| (slot, nudges(search, written)))
+        });
+        let log_probs = nudged(log_probs, beams, shortlist);
         let needed = running.iter().map(|&search| searches[search].candidates_needed()).max().unwrap_or(1);
         let needed = needed.min(log_probs.size()[1] as usize);
         let candidates = best_candidates(&log_probs, needed, shortlist)?;
@@ -68,8 +79,29 @@ pub fn generate(
     Ok(searches.into_iter().map(Search::into_best).collect())
 }
 
+/// `log_probs` `[beams, columns]` after each listed beam's additions.
+///
+/// Nothing is renormalised, so a token that wins because another was pushed down keeps its own low score.
+fn nudged(
+    log_probs: Tensor,
+    beams: impl Iterator<Item = (usize, BTreeMap<u32, f32>)>,
+    shortlist: &Shortlist,
+) -> Tensor {
+    let (column, width, device) = (shortlist.columns(), log_probs.size()[1] as usize, log_probs.device());
+    let (mut places, mut amounts, is_listed) = (Vec::new(), Vec::new(), shortlist.has());
+    for (slot, mut nudges) in beams {
+        nudges.retain(|&token, _| is_listed(token));
+        places.extend(nudges.keys().map(|&token| slot * width + column(token)));
+        amounts.extend(nudges.into_values());
+    }
+    if places.is_empty() {
+        return log_probs;
+    }
+    log_probs.put(&indices(places, device), &floats(amounts, device), true).clamp_max(0.0)
+}
+
 /// The `count` best tokens of each row of `log_probs` `[beams, columns]`, end to end.
-fn best_candidates(log_probs: &tch::Tensor, count: usize, shortlist: &Shortlist) -> Result<Vec<Candidate>> {
+fn best_candidates(log_probs: &Tensor, count: usize, shortlist: &Shortlist) -> Result<Vec<Candidate>> {
     let (scores, columns) = log_probs.topk(count as i64, -1, true, true);
     let scores: Vec<f32> = scores.to_device(Device::Cpu).flatten(0, 1).try_into()?;
     let columns: Vec<i64> = columns.to_device(Device::Cpu).flatten(0, 1).try_into()?;

@@ -1,9 +1,12 @@
 //! What crosses the worker's door. No tensors.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use sha2::{Digest, Sha256};
 
+use super::guide::Guide;
 use crate::{
     batching::{Cost, Costed},
     diffusion::{
@@ -20,6 +23,8 @@ pub struct Settings {
     pub sampler: Sampler,
     pub guidance_scale: f64,
     pub beams: usize,
+    /// Taken, on average, from the logit of a token that would carry on a copy of the source, where a job's guide frees it.
+    pub copy_penalty: f32,
     /// Also decode every step's prediction.
     pub trace: bool,
     /// Hide the plan and sample the decoder at this temperature: the baseline that shows what diffusion adds.
@@ -35,10 +40,20 @@ impl Settings {
             sampler: sampling.sampler,
             guidance_scale: sampling.guidance_scale,
             beams: sampling.beams,
+            copy_penalty: 0.0,
             trace: false,
             no_plan: None,
         }
     }
+}
+
+/// The keywords that drive a controller.
+#[derive(Clone, Debug)]
+pub struct Steering {
+    /// An index into the model's controllers.
+    pub controller: usize,
+    /// Tokens of the source, in order, and without its first and last.
+    pub keywords: Arc<[Range<usize>]>,
 }
 
 /// One sample of one sentence.
@@ -48,6 +63,8 @@ pub struct Job {
     /// Its tokens.
     pub source: Arc<[u32]>,
     pub settings: Settings,
+    pub steering: Option<Steering>,
+    pub guide: Arc<Guide>,
     /// Seeds everything random about this sample.
     pub noise_seed: [u8; 32],
     /// About how many rows the plan will have.
@@ -67,7 +84,24 @@ impl Job {
         let mut hasher = Sha256::new().chain_update(seed.to_le_bytes()).chain_update((index as u64).to_le_bytes());
         source.iter().for_each(|token| hasher.update(token.to_le_bytes()));
         let plan_rows = if config.plan_length == PlanLength::Padded { config.max_tokens } else { source.len() };
-        Self { model, source, settings, noise_seed: hasher.finalize().into(), plan_rows }
+        Self {
+            model,
+            source,
+            settings,
+            steering: None,
+            guide: Arc::default(),
+            noise_seed: hasher.finalize().into(),
+            plan_rows,
+        }
+    }
+
+    /// A penalty for each of the guide's free pairs, with the settings' mean. Each sample so rewords other places.
+    pub fn copy_penalties(&self) -> Vec<f32> {
+        let mut rng = ChaCha8Rng::from_seed(self.noise_seed);
+        // The plan's noise is stream 0.
+        rng.set_stream(u64::MAX);
+
+        self.guide.free_pairs.iter().map(|_| self.settings.copy_penalty * rng.random_range(0.0..2.0)).collect()
     }
 }
 
@@ -77,7 +111,7 @@ impl Costed for Job {
         const STEPS_PER_PASS: usize = 12;
         let Settings { steps, beams, guidance_scale, trace, .. } = self.settings;
         let decoding = if trace { beams * steps } else { beams };
-        let denoising = if guidance_scale == 1.0 { steps } else { 2 * steps };
+        let denoising = steps * (1 + usize::from(guidance_scale != 1.0) + usize::from(self.steering.is_some()));
         Cost { rows: decoding + denoising / STEPS_PER_PASS, length: self.plan_rows }
     }
 }

@@ -1,10 +1,13 @@
-//! What the worker runs: encode, denoise, decode. Token ids go in and come out.
+//! What the worker runs: encode, denoise, decode and score. Token ids go in and come out.
 
 mod generate;
+pub mod guide;
 mod job;
+mod meaning;
 mod model;
 #[cfg(test)]
 mod oracle_tests;
+
 pub mod shortlist;
 
 use std::{collections::HashMap, rc::Rc};
@@ -13,24 +16,64 @@ use anyhow::{Context, Result};
 use tch::Kind;
 
 pub use self::{
-    job::{Job, Sample, Settings},
+    job::{Job, Sample, Settings, Steering},
+    meaning::MeaningJob,
     model::Model,
 };
 use crate::{
-    batching::{Batch, Worker},
+    batching::{Batch, Cost, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    nn::{bart::Bart, hub::ModelFiles, runtime::Runtime},
+    nn::{bart::Bart, entailment::Entailment, hub::ModelFiles, runtime::Runtime},
 };
+
+/// One item of the worker's queue.
+pub enum Work {
+    Sample(Job),
+    Meaning(MeaningJob),
+}
+
+/// The result of the [`Work`] of the same name.
+pub enum Output {
+    Sample(Sample),
+    Meaning(f32),
+}
+
+impl Output {
+    pub fn sample(self) -> Result<Sample> {
+        if let Self::Sample(sample) = self { Ok(sample) } else { anyhow::bail!("the worker gave a score for a sample") }
+    }
+
+    pub fn meaning(self) -> Result<f32> {
+        if let Self::Meaning(score) = self { Ok(score) } else { anyhow::bail!("the worker gave a sample for a score") }
+    }
+}
+
+impl Costed for Work {
+    fn cost(&self) -> Cost {
+        match self {
+            Self::Sample(job) => job.cost(),
+            Self::Meaning(job) => Cost { rows: 1, length: job.tokens() },
+        }
+    }
+}
 
 /// The loaded models. A [`Job`] names one by its index.
 pub struct Engine {
     models: Vec<Model>,
+    meaning: Option<Entailment>,
 }
 
 impl Engine {
-    /// Loads each checkpoint over the files of its BART. Call it on the thread that will run the models.
-    pub fn load(checkpoints: Vec<(Checkpoint, ModelFiles)>, runtime: Runtime) -> Result<Self> {
+    /// Loads each checkpoint over the files of its BART, and the entailment model that [`Work::Meaning`] needs.
+    /// Call it on the thread that will run them.
+    pub fn load(
+        checkpoints: Vec<(Checkpoint, ModelFiles)>,
+        meaning: Option<&ModelFiles>,
+        runtime: Runtime,
+    ) -> Result<Self> {
         runtime.enter();
+        let meaning = meaning.map(|files| Entailment::from_files(files, runtime.device));
+        let meaning = meaning.transpose().context("cannot load the meaning model")?;
         let mut bases = HashMap::new();
         let mut models = Vec::new();
         for (checkpoint, files) in checkpoints {
@@ -40,32 +83,40 @@ impl Engine {
             }
             let (encoder, bart) = &bases[&files.weights];
             let context = format!("cannot load {}", checkpoint.origin);
-            models.push(Model::load(checkpoint, bart, encoder.clone()).context(context)?);
+            models.push(Model::load(&checkpoint, bart, encoder.clone()).context(context)?);
         }
-        Ok(Self { models })
+        Ok(Self { models, meaning })
     }
 
-    /// Runs `jobs` once, so that the first request does not pay for libtorch's lazy set-up.
-    pub fn warmed_up(mut self, jobs: Vec<Job>) -> Result<Self> {
-        self.run(jobs, &mut Batch::standalone())?;
+    /// Runs `work` once, so that the first request does not pay for libtorch's lazy set-up.
+    pub fn warmed_up(mut self, work: Vec<Work>) -> Result<Self> {
+        self.run(work, &mut Batch::standalone())?;
         Ok(self)
     }
 }
 
 impl Worker for Engine {
-    type Item = Job;
-    type Output = Sample;
+    type Item = Work;
+    type Output = Output;
 
-    fn run(&mut self, jobs: Vec<Job>, batch: &mut Batch) -> Result<Vec<Sample>> {
-        let mut samples = Vec::with_capacity(jobs.len());
-        for (index, model) in self.models.iter().enumerate() {
-            let (places, jobs): (Vec<usize>, Vec<&Job>) =
-                jobs.iter().enumerate().filter(|(_, job)| job.model == index).unzip();
-            if !jobs.is_empty() {
-                samples.extend(places.into_iter().zip(model.run(&jobs, batch)?));
+    fn run(&mut self, work: Vec<Work>, batch: &mut Batch) -> Result<Vec<Output>> {
+        let mut jobs = vec![(Vec::new(), Vec::new()); self.models.len()];
+        let mut pairs = (Vec::new(), Vec::new());
+        for (place, item) in work.iter().enumerate() {
+            match item {
+                Work::Sample(job) => jobs.get_mut(job.model).context("no such model")?.extend([(place, job)]),
+                Work::Meaning(job) => pairs.extend([(place, job)]),
             }
         }
-        samples.sort_by_key(|(place, _)| *place);
-        Ok(samples.into_iter().map(|(_, sample)| sample).collect())
+        let mut outputs: Vec<(usize, Output)> = Vec::with_capacity(work.len());
+        for (model, (places, jobs)) in self.models.iter().zip(jobs).filter(|(_, (places, _))| !places.is_empty()) {
+            outputs.extend(places.into_iter().zip(model.run(&jobs, batch)?.into_iter().map(Output::Sample)));
+        }
+        if !pairs.0.is_empty() {
+            let scores = meaning::score(self.meaning.as_ref().context("no meaning model is loaded")?, &pairs.1, batch)?;
+            outputs.extend(pairs.0.into_iter().zip(scores.into_iter().map(Output::Meaning)));
+        }
+        outputs.sort_by_key(|(place, _)| *place);
+        Ok(outputs.into_iter().map(|(_, output)| output).collect())
     }
 }

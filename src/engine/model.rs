@@ -1,6 +1,6 @@
 //! One checkpoint, ready to sample.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{ops::Range, rc::Rc};
 
 use anyhow::{Context, Result, ensure};
 use rand::SeedableRng;
@@ -12,16 +12,18 @@ use crate::{
     batching::Batch,
     diffusion::{
         checkpoint::{ADAPTER, Checkpoint, DENOISER},
-        config::ModelConfig,
+        config::{ModelConfig, PlanLength},
+        controller::Controller,
+        controller_file::{ControllerConfig, ControllerFile},
         network::{Network, PlanRow},
         reader::{Reader, Reading},
-        sampling::Sampling,
+        sampling::{Control, Sampling},
         solver::Trajectory,
     },
     nn::{
         bart::{Bart, Encoder},
-        packed::{Layout, Packed},
-        params::Store,
+        packed::{Layout, Packed, distinct},
+        params::{Store, share},
         runtime::synchronize,
     },
     search::{Hypothesis, SearchConfig},
@@ -35,24 +37,33 @@ pub struct Model {
     pub encoder: Rc<Encoder>,
     pub network: Network,
     pub reader: Reader,
+    pub controllers: Vec<Controller>,
 }
 
 impl Model {
-    pub(super) fn load(checkpoint: Checkpoint, bart: &Bart, encoder: Rc<Encoder>) -> Result<Self> {
+    pub fn load(checkpoint: &Checkpoint, bart: &Bart, encoder: Rc<Encoder>) -> Result<Self> {
         let Checkpoint { config, denoiser, adapter, .. } = checkpoint;
         ensure!(
             (config.max_tokens + OUTPUT_SLACK) as i64 <= bart.config.max_position_embeddings,
             "max_tokens is more than its BART can decode"
         );
         let device = bart.params().device();
-        let (denoiser, adapter) = (Store::from_tensors(denoiser, device), Store::from_tensors(adapter, device));
+        let [denoiser, adapter] = [denoiser, adapter].map(|tensors| Store::from_tensors(share(tensors), device));
         let mismatch = |file| format!("{file} does not match config.json");
         let network =
-            Network::new(&config, &denoiser.root(), bart.config.d_model).with_context(|| mismatch(DENOISER))?;
+            Network::new(config, &denoiser.root(), bart.config.d_model).with_context(|| mismatch(DENOISER))?;
         denoiser.ensure_all_used().with_context(|| mismatch(DENOISER))?;
-        let reader = Reader::new(&config, bart, &adapter.root()).with_context(|| mismatch(ADAPTER))?;
+        let reader = Reader::new(config, bart, &adapter.root()).with_context(|| mismatch(ADAPTER))?;
         adapter.ensure_all_used().with_context(|| mismatch(ADAPTER))?;
-        Ok(Self { config, encoder, network, reader })
+        let controller = |file: &ControllerFile| {
+            let ControllerConfig { mask_token, strength, .. } = file.config;
+            ensure!(i64::from(mask_token) < bart.config.vocab_size, "its mask_token is not in the vocabulary");
+            let store = Store::from_tensors(file.apply(&checkpoint.denoiser)?, device);
+            Controller::new(config, &store.root(), bart.config.d_model, mask_token, strength)
+        };
+        let named = |file| controller(file).with_context(|| format!("cannot use the controller {}", file.config.name));
+        let controllers = checkpoint.controllers.iter().map(named).collect::<Result<_>>()?;
+        Ok(Self { config: config.clone(), encoder, network, reader, controllers })
     }
 
     /// One sample for each job.
@@ -60,8 +71,6 @@ impl Model {
         let _no_gradients = tch::no_grad_guard();
         let (sources, source_of) = self.encode(jobs);
         let device = sources.layout.device();
-        synchronize(device);
-        batch.finish_stage("encode");
 
         let dial = &self.config.sampling;
         let trajectory = |job: &&Job| Trajectory {
@@ -81,7 +90,15 @@ impl Model {
         };
         let mut generators: Vec<ChaCha8Rng> = jobs.iter().map(|job| ChaCha8Rng::from_seed(job.noise_seed)).collect();
         let lengths = self.network.lengths.draw(&sources, &wanted, &mut generators)?;
-        let plan_row = |(&(source, distance), length)| PlanRow { source: Some(source), length, distance };
+        let plan_row = |(row, length): (usize, usize)| {
+            let keywords = jobs[row].steering.iter().flat_map(|steering| steering.keywords.iter());
+            let with_room = length.max(2 + keywords.map(Range::len).sum::<usize>());
+            PlanRow { source: Some(wanted[row].0), length: with_room, distance: wanted[row].1 }
+        };
+        let plan_rows: Vec<PlanRow> = lengths.into_iter().enumerate().map(plan_row).collect();
+        let controls = self.controls(jobs, &plan_rows);
+        synchronize(device);
+        batch.finish_stage("encode");
 
         let mut samples = vec![Sample::default(); jobs.len()];
         let mut observe = |step: usize, rows: &[usize], z0: &Tensor, layout: &Layout| {
@@ -104,10 +121,11 @@ impl Model {
         let mut sampling = Sampling {
             network: &self.network,
             sources: &sources,
-            rows: &wanted.iter().zip(lengths).map(plan_row).collect::<Vec<_>>(),
+            rows: &plan_rows,
             trajectories: &trajectories,
             guidance: &jobs.iter().map(|job| job.settings.guidance_scale).collect::<Vec<_>>(),
             generators: &mut generators,
+            controls: &controls,
         };
         let noise = sampling.noise();
         let plans = sampling.run(&noise, None, &mut observe)?;
@@ -131,15 +149,28 @@ impl Model {
 
     /// The latents of each distinct source, and the index of each job's.
     pub(super) fn encode(&self, jobs: &[&Job]) -> (Packed, Vec<usize>) {
-        let (mut distinct, mut seen) = (Vec::new(), HashMap::new());
-        let source_of = jobs.iter().map(|job| {
-            *seen.entry(&job.source).or_insert_with(|| {
-                distinct.push(&job.source);
-                distinct.len() - 1
-            })
-        });
-        let source_of = source_of.collect();
-        (self.network.normalize(self.encoder.forward(&distinct)), source_of)
+        let (sources, source_of) = distinct(jobs.iter().map(|job| &job.source));
+        (self.network.normalize(self.encoder.forward(&sources)), source_of)
+    }
+
+    /// Each controller that some job asks for, with those jobs' encoded keywords.
+    fn controls(&self, jobs: &[&Job], plans: &[PlanRow]) -> Vec<Control<'_>> {
+        let mut controls = Vec::new();
+        for (index, controller) in self.controllers.iter().enumerate() {
+            let mask = |(row, job): (usize, &&Job)| {
+                let steering = job.steering.as_ref().filter(|steering| steering.controller == index)?;
+                let is_padded = self.config.plan_length == PlanLength::Padded;
+                let length = if is_padded { job.source.len() } else { plans[row].length };
+                Some((row, controller.mask(&job.source, &steering.keywords, length, || 0)))
+            };
+            let (rows, masked): (Vec<usize>, Vec<Vec<u32>>) = jobs.iter().enumerate().filter_map(mask).unzip();
+            if !rows.is_empty() {
+                let plans: Vec<PlanRow> = rows.iter().map(|&row| plans[row]).collect();
+                let hints = controller.hints(&self.encoder, &self.network, &masked, &plans);
+                controls.push(Control { controller, rows, hints });
+            }
+        }
+        controls
     }
 
     /// Writes out each plan.
@@ -152,7 +183,8 @@ impl Model {
     ) -> Result<Vec<Hypothesis>> {
         let decoder = &self.reader.decoder;
         let readings: Vec<Reading> = rows.iter().map(|(_, reading)| *reading).collect();
-        let vocabularies: Vec<&[u32]> = rows.iter().map(|(job, _)| &*job.source).collect();
+        let vocabulary = |(job, _): &(&Job, Reading)| job.source.iter().copied().chain(job.guide.tokens()).collect();
+        let vocabularies: Vec<Vec<u32>> = rows.iter().map(vocabulary).collect();
         let search = |((job, _), plan_rows): (&(&Job, Reading), &usize)| SearchConfig {
             beams: job.settings.beams,
             end_token: decoder.config.eos_token_id,
@@ -160,11 +192,13 @@ impl Model {
             no_repeat_ngram: self.config.decoder.no_repeat_ngram,
             sampling: job.settings.no_plan.map(|temperature| (temperature, job.noise_seed)),
         };
+        let copy_penalties: Vec<Vec<f32>> = rows.iter().map(|(job, _)| job.copy_penalties()).collect();
         generate(
             decoder,
             &self.reader.memory(&self.network, sources, plans, &readings)?,
             &Shortlist::new(decoder.head(), self.config.decoder.shortlist, &vocabularies),
             rows.iter().zip(plans.layout.lengths()).map(search).collect(),
+            &|row, written| rows[row].0.guide.nudges(&rows[row].0.source, written, &copy_penalties[row]),
             batch,
         )
     }

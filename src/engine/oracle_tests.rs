@@ -1,6 +1,6 @@
 //! The models against `transformers` and the PyTorch statement of the pipeline. `tests/oracles` makes the fixtures.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
@@ -75,9 +75,15 @@ fn bart_matches_transformers() {
         end_token: bart.config.eos_token_id,
         sampling: None,
     };
-    let whole_vocabulary = Shortlist::new(decoder.head(), None, &vec![&[][..]; rows.len()]);
-    let outputs =
-        generate(&decoder, &memory, &whole_vocabulary, rows.iter().map(config).collect(), &Batch::standalone());
+    let whole_vocabulary = Shortlist::new(decoder.head(), None, &vec![Vec::new(); rows.len()]);
+    let outputs = generate(
+        &decoder,
+        &memory,
+        &whole_vocabulary,
+        rows.iter().map(config).collect(),
+        &|_, _| BTreeMap::new(),
+        &Batch::standalone(),
+    );
     for (output, (row, run)) in outputs.unwrap().iter().zip(rows) {
         assert_eq!(output.tokens, run.ids, "{:?} with {} beams", cases[row].text, run.beams);
     }
@@ -89,7 +95,7 @@ fn the_pipeline_matches_the_golden_values() {
     const STOP: f64 = 6.0;
     const DISTANCE: f64 = 0.55;
     let (bart, _) = bart();
-    let model = Model::load(testing::default_checkpoint(), &bart, Rc::new(bart.encoder().unwrap())).unwrap();
+    let model = Model::load(&testing::default_checkpoint(), &bart, Rc::new(bart.encoder().unwrap())).unwrap();
     let (golden, device) = (testing::fixture_tensors("pipeline.safetensors"), testing::runtime().device);
     let unpadded_ids = |name: &str| -> Vec<Vec<u32>> {
         let rows = Vec::<Vec<i64>>::try_from(&golden[name]).unwrap().into_iter();
@@ -117,6 +123,7 @@ fn the_pipeline_matches_the_golden_values() {
         trajectories: &vec![trajectory; jobs.len()],
         guidance: &vec![1.0; jobs.len()],
         generators: &mut [],
+        controls: &[],
     };
     let plans =
         sampling.run(&unpadded("noise", &Layout::new(lengths, device)), None, &mut |_, _, _, _| Ok(())).unwrap();

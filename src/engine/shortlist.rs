@@ -17,7 +17,7 @@ pub struct Shortlist {
 
 impl Shortlist {
     /// `head` is `[vocabulary, D]`. Without a `size`, every token is allowed.
-    pub fn new(head: &Tensor, size: Option<usize>, vocabularies: &[&[u32]]) -> Self {
+    pub fn new(head: &Tensor, size: Option<usize>, vocabularies: &[Vec<u32>]) -> Self {
         let size = size.unwrap_or(usize::MAX).min(head.size()[0] as usize);
         let mut rare_ids: Vec<u32> = vocabularies.concat().into_iter().filter(|&id| id as usize >= size).collect();
         rare_ids.sort_unstable();
@@ -46,6 +46,12 @@ impl Shortlist {
     pub fn tokens(&self) -> impl Fn(usize) -> u32 {
         let size = self.frequent.size()[0] as usize;
         move |column| if column < size { column as u32 } else { self.rare_ids[column - size] }
+    }
+
+    /// Whether some row may use the id.
+    pub fn has(&self) -> impl Fn(u32) -> bool {
+        let size = self.frequent.size()[0] as usize;
+        move |id| (id as usize) < size || self.rare_ids.binary_search(&id).is_ok()
     }
 
     /// The columns of ids that are on the list.

@@ -2,6 +2,7 @@
 
 mod bert_score;
 mod bleu;
+mod replies;
 mod report;
 mod sample;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use clap::ValueEnum;
 use tch::Device;
 
 pub use self::{
+    replies::{Asking, ask},
     report::Report,
     sample::{Drawn, draw},
     usable::JUDGE,
@@ -20,7 +22,10 @@ pub use self::{
 use crate::{
     corpus::Pair,
     nn::hub::ModelId,
-    text::distance::{edit_distance, jaccard_distance},
+    text::{
+        distance::{edit_distance, jaccard_distance},
+        keywords,
+    },
 };
 
 /// The measures that need a model. The others cost nothing and are always given.
@@ -53,6 +58,7 @@ pub fn score(
     let mut report = Report {
         pairs: pairs.len(),
         missing: pairs.len() - answered.len(),
+        keyword_recall: keyword_recall(&sources, &outputs),
         bleu: bleu::corpus_bleu(&outputs, &references),
         source_bleu: bleu::corpus_bleu(&outputs, &sources),
         div4: bleu::distinct_ngrams(&outputs, 4),
@@ -76,4 +82,39 @@ pub fn score(
         (report.bert_score, report.ib_score) = (Some(score), Some(score - report.source_bleu));
     }
     Ok(report)
+}
+
+/// As [`score`] for each reply's first paraphrase, with the figures of the whole replies, which asked for `n`.
+pub fn score_replies(
+    pairs: &[Pair],
+    replies: &[Drawn],
+    n: usize,
+    measures: &[Measure],
+    judge: &ModelId,
+    device: Device,
+) -> Result<Report> {
+    let firsts: Vec<String> = replies.iter().map(|reply| reply.text.clone()).collect();
+    let mut report = score(pairs, &firsts, measures, judge, device)?;
+    let full = replies.iter().filter(|reply| !reply.text.is_empty() && reply.others.len() + 1 == n).count();
+    report.full_replies = Some(100.0 * full as f64 / pairs.len() as f64);
+    if let Some(rate) = report.same_meaning {
+        let _no_gradients = tch::no_grad_guard();
+        let others: Vec<(&str, &str)> = pairs
+            .iter()
+            .zip(replies)
+            .flat_map(|(pair, reply)| reply.others.iter().map(|text| (&*pair.source, &**text)))
+            .collect();
+        let kept = rate * pairs.len() as f64 + 100.0 * usable::count_same_meaning(&others, judge, device)? as f64;
+        report.all_same_meaning = Some(kept / (pairs.len() - report.missing + others.len()).max(1) as f64);
+    }
+    Ok(report)
+}
+
+/// The percentage of the words that `"keywords": "auto"` picks which stand in the outputs, in any letter case.
+fn keyword_recall(sources: &[&str], outputs: &[&str]) -> f64 {
+    let is_kept = |(source, output): (&&str, &&str)| -> Vec<bool> {
+        keywords::longest(source).into_iter().map(|word| !keywords::find(output, &source[word]).is_empty()).collect()
+    };
+    let kept: Vec<bool> = sources.iter().zip(outputs).flat_map(is_kept).collect();
+    100.0 * kept.iter().filter(|&&is_kept| is_kept).count() as f64 / kept.len().max(1) as f64
 }

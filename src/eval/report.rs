@@ -17,6 +17,14 @@ pub struct Report {
     pub same_meaning: Option<f64>,
     pub different: Option<f64>,
     pub fluent: Option<f64>,
+    /// Of checked replies: the share that have all `n` paraphrases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full_replies: Option<f64>,
+    /// Of checked replies: the share of all their paraphrases that keep the meaning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_same_meaning: Option<f64>,
+    /// The share of the sources' longest words that their outputs hold.
+    pub keyword_recall: f64,
     pub bleu: f64,
     pub source_bleu: f64,
     pub div4: f64,
@@ -40,6 +48,9 @@ impl fmt::Display for Report {
             ("  Same meaning, %", self.same_meaning, 1),
             ("  Different enough, %", self.different, 1),
             ("  Fluent, %", self.fluent, 1),
+            ("Full replies, %", self.full_replies, 1),
+            ("All: same meaning, %", self.all_same_meaning, 1),
+            ("Keyword recall, %", Some(self.keyword_recall), 1),
             ("BLEU", Some(self.bleu), 2),
             ("Source BLEU", Some(self.source_bleu), 2),
             ("div-4", Some(self.div4), 2),

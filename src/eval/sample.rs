@@ -5,36 +5,45 @@ use anyhow::Result;
 use crate::{
     batching::{Batch, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    engine::{Engine, Job, Settings},
+    engine::{Engine, Job, Settings, Steering, Work},
     nn::{packed::cut_batches, runtime::Runtime},
     progress::Progress,
-    text::single_spaced,
+    text::{keywords, single_spaced},
 };
 
 #[derive(Clone, Default)]
 pub struct Drawn {
     /// Empty for a source that is too long for the model.
     pub text: String,
+    /// A checked reply's paraphrases after the first.
+    pub others: Vec<String>,
     /// Each step's noise level and text, if traced.
     pub trace: Vec<(f64, String)>,
 }
 
 /// Each source goes to the model whole, as in training, even if it holds several sentences.
+/// With a `controller`, its longest words steer it.
 pub fn draw(
     checkpoint: Checkpoint,
     sources: &[&str],
     settings: Settings,
+    controller: Option<usize>,
     seed: u64,
     runtime: Runtime,
 ) -> Result<Vec<Drawn>> {
     let (config, files) = (checkpoint.config.clone(), checkpoint.config.base.fetch()?);
     let tokenizer = files.tokenizer()?;
-    let mut engine = Engine::load(vec![(checkpoint, files)], runtime)?;
+    let mut engine = Engine::load(vec![(checkpoint, files)], None, runtime)?;
     let mut jobs = Vec::new();
-    for (place, source) in sources.iter().enumerate() {
-        let source = tokenizer.encode(source)?;
+    for (place, text) in sources.iter().enumerate() {
+        let source = tokenizer.encode(text)?;
         if source.len() <= config.max_tokens {
-            jobs.push((place, Job::new(0, &config, source.into(), settings, seed, 0)));
+            let mut job = Job::new(0, &config, source.into(), settings, seed, 0);
+            if let Some(controller) = controller {
+                job.steering =
+                    Some(Steering { controller, keywords: tokenizer.spans(text, &keywords::longest(text))?.into() });
+            }
+            jobs.push((place, Work::Sample(job)));
         }
     }
     jobs.sort_by_key(|(_, job)| job.cost().length);
@@ -43,11 +52,12 @@ pub fn draw(
         (vec![Drawn::default(); sources.len()], Progress::new("sampling", jobs.len() as u64));
     let text = |tokens: &[u32]| tokenizer.decode(tokens).map(|text| single_spaced(&text));
     for batch in cut_batches(jobs, 2 * runtime.batch_tokens(), |(_, job)| job.cost().length * settings.beams) {
-        let (places, jobs): (Vec<usize>, Vec<Job>) = batch.into_iter().unzip();
-        for (place, sample) in places.into_iter().zip(engine.run(jobs, &mut Batch::standalone())?) {
+        let (places, jobs): (Vec<usize>, Vec<Work>) = batch.into_iter().unzip();
+        for (place, output) in places.into_iter().zip(engine.run(jobs, &mut Batch::standalone())?) {
+            let sample = output.sample()?;
             let trace =
                 sample.trace.iter().map(|(sigma, tokens)| Ok((*sigma, text(tokens)?))).collect::<Result<_>>()?;
-            drawn[place] = Drawn { text: text(&sample.tokens)?, trace };
+            drawn[place] = Drawn { text: text(&sample.tokens)?, others: Vec::new(), trace };
             progress.advance(1);
         }
     }

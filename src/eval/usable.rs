@@ -39,15 +39,13 @@ pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<
     let (entailment, gpt2) = (Entailment::load(judge, device)?, Gpt2::load(&ModelId::new(LANGUAGE_MODEL), device)?);
     let (mut verdicts, mut progress) = (Vec::new(), Progress::new("judging", pairs.len() as u64));
     for chunk in pairs.chunks(CHUNK) {
-        let forward: Vec<bool> = entailment.probabilities(chunk)?.into_iter().map(|p| p >= MIN_ENTAILMENT).collect();
-        let reversed: Vec<(&str, &str)> =
-            chunk.iter().zip(&forward).filter(|(_, holds)| **holds).map(|(&(a, b), _)| (b, a)).collect();
-        let mut backward = entailment.probabilities(&reversed)?.into_iter();
+        let kept = same_meaning(&entailment, chunk)?;
         let losses = gpt2.losses(&chunk.iter().flat_map(|&(source, output)| [source, output]).collect::<Vec<_>>())?;
-        for ((&(source, output), forward), &[source_loss, loss]) in chunk.iter().zip(forward).zip(losses.as_chunks().0)
+        for ((&(source, output), same_meaning), &[source_loss, loss]) in
+            chunk.iter().zip(kept).zip(losses.as_chunks().0)
         {
             verdicts.push(Verdict {
-                same_meaning: forward && backward.next() >= Some(MIN_ENTAILMENT),
+                same_meaning,
                 different: edit_distance(source, output) >= MIN_DISTANCE,
                 fluent: loss.mean() <= source_loss.mean() + MAX_EXTRA_LOSS,
                 loss,
@@ -56,6 +54,23 @@ pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<
         progress.advance(chunk.len());
     }
     Ok(verdicts)
+}
+
+/// How many of the (source, output) pairs keep the meaning.
+pub fn count_same_meaning(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<usize> {
+    let (entailment, mut progress) = (Entailment::load(judge, device)?, Progress::new("judging", pairs.len() as u64));
+    pairs.chunks(CHUNK).try_fold(0, |count, chunk| {
+        progress.advance(chunk.len());
+        Ok(count + same_meaning(&entailment, chunk)?.into_iter().filter(|&holds| holds).count())
+    })
+}
+
+fn same_meaning(entailment: &Entailment, pairs: &[(&str, &str)]) -> Result<Vec<bool>> {
+    let forward: Vec<bool> = entailment.probabilities(pairs)?.into_iter().map(|p| p >= MIN_ENTAILMENT).collect();
+    let reversed: Vec<(&str, &str)> =
+        pairs.iter().zip(&forward).filter(|(_, holds)| **holds).map(|(&(a, b), _)| (b, a)).collect();
+    let mut backward = entailment.probabilities(&reversed)?.into_iter();
+    Ok(forward.into_iter().map(|holds| holds && backward.next() >= Some(MIN_ENTAILMENT)).collect())
 }
 
 /// Over all the outputs' tokens together.

@@ -60,6 +60,9 @@ impl From<PipelineError> for ApiError {
     fn from(error: PipelineError) -> Self {
         match error {
             PipelineError::TooMuchWork { .. } => Self::field("too_much_work", "text", error.to_string()),
+            PipelineError::PairTooLong { index, .. } => {
+                Self::field("text_too_long", format!("pairs[{index}]"), error.to_string())
+            }
             PipelineError::Queue(QueueError::Full) => {
                 Self::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", "the queue is full; try again shortly")
             }

@@ -7,7 +7,10 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
-use crate::{batching::BatchReport, pipeline::Response};
+use crate::{
+    batching::{BatchReport, Timings},
+    pipeline::Response,
+};
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -32,11 +35,15 @@ impl Metrics {
             let options = HistogramOpts::new(name, help).buckets(exponential_buckets(0.005, 2.0, 17)?);
             register(&registry, HistogramVec::new(options, &[label]))
         };
-        let sizes = HistogramOpts::new("batch_size", "Samples in a batch").buckets(exponential_buckets(1.0, 2.0, 13)?);
+        let sizes = HistogramOpts::new("batch_size", "Samples and pairs to score in a batch")
+            .buckets(exponential_buckets(1.0, 2.0, 13)?);
         Ok(Self {
             requests: counter("requests_total", "Requests; status 499 means the client left", &["route", "status"])?,
             request_duration: seconds("request_duration_seconds", "Time from a request's head to its reply", "route")?,
-            queue_depth: register(&registry, IntGauge::new("queue_depth", "Samples waiting for the worker"))?,
+            queue_depth: register(
+                &registry,
+                IntGauge::new("queue_depth", "Samples and pairs to score that wait for the worker"),
+            )?,
             batch_size: register(&registry, Histogram::with_opts(sizes))?,
             stage_duration: seconds(
                 "stage_duration_seconds",
@@ -58,9 +65,13 @@ impl Metrics {
         self.request_duration.with_label_values(&[route]).observe(time.as_secs_f64());
     }
 
-    pub(super) fn record_response(&self, response: &Response) {
-        let waits = response.timings.0.iter().filter(|(stage, _)| *stage == "queue");
+    pub(super) fn record_wait(&self, timings: &Timings) {
+        let waits = timings.0.iter().filter(|(stage, _)| *stage == "queue");
         waits.for_each(|(stage, time)| self.record_stage(stage, *time));
+    }
+
+    pub(super) fn record_response(&self, response: &Response) {
+        self.record_wait(&response.timings);
         for (outcome, count) in response.dropped.counts().chain([("kept", response.kept)]) {
             self.candidates.with_label_values(&[outcome]).inc_by(count as u64);
         }

@@ -1,13 +1,17 @@
 //! The HTTP interface: routes, wire types, errors, metrics and the OpenAPI spec.
 
 mod body;
+mod bounds;
 mod error;
+mod items;
 mod metrics;
 mod observe;
 mod paraphrase;
 mod request;
+mod score;
 mod state;
 mod status;
+mod work;
 
 use std::sync::Arc;
 
@@ -42,6 +46,7 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
     spec.info.license = None;
     OpenApiRouter::with_openapi(spec)
         .routes(routes!(paraphrase::paraphrase))
+        .routes(routes!(score::score))
         .routes(routes!(status::health))
         .routes(routes!(status::ready))
         .routes(routes!(status::info))

@@ -1,8 +1,8 @@
 //! `POST /paraphrase`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use axum::{Json, extract::State, http::StatusCode, response::IntoResponse};
+use axum::{Json, extract::State, response::IntoResponse};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -12,8 +12,9 @@ use super::{
     body::JsonBody,
     error::{ApiError, ErrorBody, ErrorDetail},
     request::{ParaphraseRequest, Validated},
+    work::{by_deadline, server_timing},
 };
-use crate::{batching::Timings, pipeline::Paraphrases};
+use crate::pipeline::Paraphrases;
 
 #[derive(Serialize, ToSchema)]
 struct ParaphraseReply {
@@ -61,13 +62,7 @@ pub async fn paraphrase(
     let Validated { items, request, timeout_ms } = body.validate(&state.models, &state.limits)?;
     let (model, seed) = (&state.models[request.model], request.seed);
     let work = state.paraphraser.get().ok_or_else(ApiError::loading)?.paraphrase(request);
-    let response = tokio::time::timeout(Duration::from_millis(timeout_ms), work).await.map_err(|_| {
-        ApiError::new(
-            StatusCode::GATEWAY_TIMEOUT,
-            "deadline_exceeded",
-            format!("the deadline of {timeout_ms} ms passed"),
-        )
-    })??;
+    let response = by_deadline(timeout_ms, work).await?;
     state.metrics.record_response(&response);
 
     let mut found = response.results.into_iter();
@@ -84,10 +79,4 @@ pub async fn paraphrase(
         results: results.collect(),
     };
     Ok(([("server-timing", server_timing(&response.timings))], Json(reply)))
-}
-
-fn server_timing(timings: &Timings) -> String {
-    let stages: Vec<String> =
-        timings.0.iter().map(|(stage, time)| format!("{stage};dur={:.1}", time.as_secs_f64() * 1e3)).collect();
-    if stages.is_empty() { "queue;dur=0".into() } else { stages.join(", ") }
 }

@@ -1,19 +1,25 @@
 //! The body of `POST /paraphrase`, and its validation.
 
-use std::{fmt::Display, ops::RangeInclusive};
+use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Limits, ServedModel, body, error::ApiError};
+use super::{
+    Limits, ServedModel,
+    bounds::{choice, count, refuse_if, within},
+    error::ApiError,
+    items::{Item, items, keywords, keywords_schema, text_schema},
+};
 use crate::{
     diffusion::{
         config::{MAX_BEAMS, MAX_GUIDANCE, MAX_STEPS},
         solver::Sampler,
     },
     engine::Settings,
-    pipeline::Request,
+    pipeline::{DEFAULT_MIN_MEANING, Keywords, Request, Text},
+    text::literals::Kind,
 };
 
 const DEFAULT_N: usize = 3;
@@ -28,11 +34,19 @@ pub struct ParaphraseRequest {
     /// Paraphrases wanted for each text. Default 3.
     #[schema(minimum = 1, maximum = 32)]
     n: Option<i64>,
+    #[serde(default)]
+    #[schema(schema_with = keywords_schema)]
+    keywords: Value,
     /// 0 stays close to the source and 1 goes far from it. The default is the model's.
     #[schema(minimum = 0, maximum = 1)]
     diversity: Option<f64>,
     /// The same seed gives a text the same paraphrases. Drawn and returned when absent.
     seed: Option<u64>,
+    /// Drops candidates whose `meaning` is lower. The default is in `/info`. Not with `raw`.
+    #[schema(minimum = 0, maximum = 1)]
+    min_meaning: Option<f64>,
+    /// The kinds of literal that must survive. The default is all. Not with `raw`.
+    preserve: Option<Vec<Kind>>,
     /// Drops candidates whose `edit_distance` is lower. Not with `raw`.
     #[schema(minimum = 0, maximum = 1)]
     min_distance: Option<f64>,
@@ -51,33 +65,12 @@ pub struct ParaphraseRequest {
     beams: Option<i64>,
     /// A name from `/info`. The default is the first.
     model: Option<String>,
+    /// One of the model's controllers in `/info`. Naming one also steers the sentences that have no keywords.
+    controller: Option<String>,
     /// Returns exactly `n` samples as drawn, with no over-sampling, checks or ranking.
     raw: Option<bool>,
     /// With `raw`: adds the noise level and decoded text of every step.
     trace: Option<bool>,
-}
-
-fn text_schema() -> utoipa::openapi::schema::OneOfBuilder {
-    use utoipa::{
-        PartialSchema,
-        openapi::{ArrayBuilder, OneOfBuilder},
-    };
-    let item = OneOfBuilder::new().item(String::schema()).item(Item::schema());
-    OneOfBuilder::new()
-        .description(Some(
-            "One text, or an array of texts and `{id, text}` objects. A text may hold several sentences.",
-        ))
-        .item(String::schema())
-        .item(ArrayBuilder::new().items(item).min_items(Some(1)))
-}
-
-#[derive(Debug, Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Item {
-    /// Any JSON value. The reply echoes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub id: Option<Value>,
-    pub text: String,
 }
 
 /// A request that can be run.
@@ -93,20 +86,27 @@ impl ParaphraseRequest {
     pub fn validate(self, models: &[ServedModel], limits: &Limits) -> Result<Validated, ApiError> {
         let model = match &self.model {
             None => 0,
-            Some(name) => models.iter().position(|model| model.name == *name).ok_or_else(|| {
-                let names: Vec<&str> = models.iter().map(|model| model.name.as_str()).collect();
-                ApiError::field("unknown_model", "model", format!("model must be one of: {}", names.join(", ")))
-            })?,
+            Some(name) => choice("unknown_model", "model", name, models.iter().map(|model| &*model.name))?,
+        };
+        let controllers = &models[model].controllers;
+        let controller = match &self.controller {
+            None => (!controllers.is_empty()).then_some(0),
+            Some(name) => {
+                Some(choice("unknown_controller", "controller", name, controllers.iter().map(String::as_str))?)
+            }
         };
         let raw = self.raw.unwrap_or(false);
         let settings = self.settings(&models[model])?;
         let min_distance = within("min_distance", self.min_distance, 0.0..=1.0)?.unwrap_or(0.0);
         refuse_if(settings.trace && !raw, "trace", "trace needs raw to be true")?;
-        refuse_if(
-            min_distance > 0.0 && raw,
-            "min_distance",
-            "min_distance cannot be used with raw, which drops nothing",
-        )?;
+        let min_meaning = within("min_meaning", self.min_meaning, 0.0..=1.0)?;
+        for (param, is_set) in [
+            ("min_distance", min_distance > 0.0),
+            ("min_meaning", min_meaning > Some(0.0)),
+            ("preserve", self.preserve.as_ref().is_some_and(|kinds| !kinds.is_empty())),
+        ] {
+            refuse_if(is_set && raw, param, &format!("{param} cannot be used with raw, which drops nothing"))?;
+        }
         let n = count("n", self.n, 1..=MAX_N)?.unwrap_or(DEFAULT_N);
         let timeout_ms = match self.timeout_ms {
             Some(..=0) => return Err(ApiError::field("invalid_value", "timeout_ms", "timeout_ms must be at least 1")),
@@ -114,10 +114,32 @@ impl ParaphraseRequest {
         };
 
         let items = items(self.text, limits)?;
-        let texts = items.iter().filter(|(_, error)| error.is_none()).map(|(item, _)| item.text.clone()).collect();
+        let (shared, mut texts) = (keywords(&self.keywords, "keywords", &Keywords::default(), limits)?, Vec::new());
+        for (index, (item, error)) in items.iter().enumerate() {
+            let keywords = keywords(&item.keywords, &format!("text[{index}].keywords"), &shared, limits)?;
+            // Without raw, the decoder and the checks keep listed keywords even so.
+            let needs_controller = keywords.auto || raw && !keywords.listed.is_empty();
+            let message = "this model has no controller, which keywords need when they are \"auto\" or raw is true";
+            refuse_if(needs_controller && controller.is_none(), "keywords", message)?;
+            texts.extend(error.is_none().then(|| Text { text: item.text.clone(), keywords }));
+        }
         // Below 2^53, so that JavaScript can send it back unchanged.
         let seed = self.seed.unwrap_or_else(|| rand::random::<u64>() >> 11);
-        let request = Request { model, texts, n, seed, settings, raw, min_distance, max_work: limits.max_work };
+        let request = Request {
+            model,
+            controller,
+            always_steer: self.controller.is_some(),
+            texts,
+            n,
+            seed,
+            settings,
+            raw,
+            min_meaning: min_meaning.unwrap_or(DEFAULT_MIN_MEANING),
+            min_distance,
+            preserve: self.preserve.unwrap_or(Kind::ALL.into()),
+            max_work: limits.max_work,
+            deadline: Instant::now().checked_add(Duration::from_millis(timeout_ms)),
+        };
         Ok(Validated { items, request, timeout_ms })
     }
 
@@ -131,7 +153,7 @@ impl ParaphraseRequest {
                 .unwrap_or(defaults.guidance_scale),
             beams: count("beams", self.beams, 1..=MAX_BEAMS)?.unwrap_or(defaults.beams),
             trace: self.trace.unwrap_or(false),
-            no_plan: None,
+            ..defaults
         };
         refuse_if(
             settings.guidance_scale != 1.0 && model.config.null_tokens == 0,
@@ -147,68 +169,6 @@ impl ParaphraseRequest {
     }
 }
 
-/// A lone text's fault fails the request. An array's item carries its own.
-fn items(text: Value, limits: &Limits) -> Result<Vec<(Item, Option<ApiError>)>, ApiError> {
-    let wrong_type = |param: &str, kinds| ApiError::field("invalid_value", param, format!("{param} must be {kinds}"));
-    let values = match text {
-        Value::String(text) => {
-            return fault(&text, "text", limits).map_or(Ok(vec![(Item { id: None, text }, None)]), Err);
-        }
-        Value::Array(values) => values,
-        _ => return Err(wrong_type("text", "a string or an array")),
-    };
-    if values.is_empty() {
-        return Err(ApiError::field("blank_text", "text", "text is an empty array"));
-    }
-    if values.len() > limits.max_texts {
-        let message = format!("text has {} items and the limit is {}", values.len(), limits.max_texts);
-        return Err(ApiError::field("too_many_texts", "text", message));
-    }
-    let item = |(index, value)| {
-        let param = format!("text[{index}]");
-        let item = match value {
-            Value::String(text) => Item { id: None, text },
-            Value::Object(_) => body::from_value(value, &format!("{param}."))?,
-            _ => return Err(wrong_type(&param, "a string or an object with a text")),
-        };
-        let error = fault(&item.text, &param, limits);
-        Ok((item, error))
-    };
-    values.into_iter().enumerate().map(item).collect()
-}
-
-fn fault(text: &str, param: &str, limits: &Limits) -> Option<ApiError> {
-    let (length, limit) = (text.chars().count(), limits.max_text_chars);
-    if text.trim().is_empty() {
-        return Some(ApiError::field("blank_text", param, format!("{param} is blank")));
-    }
-    (length > limit).then(|| {
-        ApiError::field("text_too_long", param, format!("{param} has {length} characters and the limit is {limit}"))
-    })
-}
-
-fn within<T: PartialOrd + Display>(
-    param: &str,
-    value: Option<T>,
-    range: RangeInclusive<T>,
-) -> Result<Option<T>, ApiError> {
-    match value {
-        Some(value) if !range.contains(&value) => {
-            let message = format!("{param} must be from {} to {}, not {value}", range.start(), range.end());
-            Err(ApiError::field("invalid_value", param, message))
-        }
-        value => Ok(value),
-    }
-}
-
-fn count(param: &str, value: Option<i64>, range: RangeInclusive<usize>) -> Result<Option<usize>, ApiError> {
-    Ok(within(param, value, *range.start() as i64..=*range.end() as i64)?.map(|value| value as usize))
-}
-
-fn refuse_if(refused: bool, param: &str, message: &str) -> Result<(), ApiError> {
-    if refused { Err(ApiError::field("unsupported_option", param, message)) } else { Ok(()) }
-}
-
 #[cfg(test)]
 mod tests {
     use axum::response::IntoResponse;
@@ -216,7 +176,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing;
+    use crate::{http::body, testing};
 
     fn any_value() -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
@@ -237,11 +197,31 @@ mod tests {
 
     #[test]
     fn any_body_is_refused_as_the_clients_fault_or_within_the_limits() {
-        let models =
-            [ServedModel { name: "m".into(), revision: String::new(), config: testing::default_checkpoint().config }];
-        let limits = Limits { max_body_bytes: 0, max_texts: 2, max_text_chars: 5, max_work: 0, timeout_ms: 9 };
-        let fields =
-            ["text", "n", "steps", "beams", "diversity", "seed", "sampler", "timeout_ms", "raw", "trace", "other"];
+        let models = [ServedModel {
+            name: "m".into(),
+            revision: String::new(),
+            config: testing::default_checkpoint().config,
+            controllers: Vec::new(),
+        }];
+        let limits =
+            Limits { max_body_bytes: 0, max_texts: 2, max_text_chars: 5, max_keywords: 2, max_work: 0, timeout_ms: 9 };
+        let fields = [
+            "text",
+            "n",
+            "steps",
+            "beams",
+            "diversity",
+            "seed",
+            "sampler",
+            "timeout_ms",
+            "raw",
+            "trace",
+            "keywords",
+            "preserve",
+            "min_meaning",
+            "controller",
+            "other",
+        ];
         proptest!(testing::seeded(), |(field in prop::sample::select(fields.to_vec()), value in any_value())| {
             let mut json = json!({"text": "Hi."});
             json[field] = value;
@@ -249,7 +229,7 @@ mod tests {
                 Err(error) => prop_assert_eq!(error.into_response().status(), 422),
                 Ok(Validated { request, timeout_ms, .. }) => {
                     prop_assert!((1..=MAX_N).contains(&request.n) && request.settings.steps >= 2 && (1..=9).contains(&timeout_ms));
-                    prop_assert!(request.texts.len() <= 2 && request.texts.iter().all(|text| text.chars().count() <= 5));
+                    prop_assert!(request.texts.len() <= 2 && request.texts.iter().all(|text| text.text.chars().count() <= 5 && text.keywords.listed.len() <= 2));
                 }
             }
         });

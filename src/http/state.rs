@@ -15,6 +15,8 @@ pub struct Limits {
     pub max_texts: usize,
     /// In Unicode code points.
     pub max_text_chars: usize,
+    /// For one text, its own and the request's together.
+    pub max_keywords: usize,
     /// The cap on sentences × `n`.
     pub max_work: usize,
     pub timeout_ms: u64,
@@ -24,6 +26,8 @@ pub struct ServedModel {
     pub name: String,
     pub revision: String,
     pub config: ModelConfig,
+    /// The first is the default.
+    pub controllers: Vec<String>,
 }
 
 pub struct AppState {
@@ -32,6 +36,7 @@ pub struct AppState {
     pub limits: Limits,
     /// The first is the default.
     pub models: Vec<ServedModel>,
+    pub meaning_model: String,
     pub metrics: Metrics,
     /// Set once the models are loaded and warm.
     pub paraphraser: OnceLock<Paraphraser>,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     diffusion::{config::Architecture, solver::Sampler},
-    pipeline::Paraphraser,
+    pipeline::{DEFAULT_MIN_MEANING, Paraphraser},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -43,6 +43,8 @@ pub struct Info {
     threads: usize,
     /// The first is the default.
     models: Vec<ModelInfo>,
+    /// The entailment model behind `meaning`.
+    meaning_model: String,
     limits: Limits,
 }
 
@@ -57,6 +59,8 @@ struct ModelInfo {
     max_tokens: usize,
     /// Whether `guidance_scale` may differ from 1.
     guidance: bool,
+    /// The names that `controller` takes. The first is the default.
+    controllers: Vec<String>,
     defaults: Defaults,
 }
 
@@ -67,10 +71,11 @@ struct Defaults {
     sampler: Sampler,
     guidance_scale: f64,
     beams: usize,
+    min_meaning: f64,
 }
 
 impl From<&ServedModel> for ModelInfo {
-    fn from(ServedModel { name, revision, config }: &ServedModel) -> Self {
+    fn from(ServedModel { name, revision, config, controllers }: &ServedModel) -> Self {
         let sampling = &config.sampling;
         Self {
             name: name.clone(),
@@ -82,12 +87,14 @@ impl From<&ServedModel> for ModelInfo {
             base_model: config.base.model.clone(),
             max_tokens: config.max_tokens,
             guidance: config.null_tokens > 0,
+            controllers: controllers.clone(),
             defaults: Defaults {
                 diversity: sampling.diversity,
                 steps: sampling.steps,
                 sampler: sampling.sampler,
                 guidance_scale: sampling.guidance_scale,
                 beams: sampling.beams,
+                min_meaning: DEFAULT_MIN_MEANING,
             },
         }
     }
@@ -101,6 +108,7 @@ pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
         device: state.device.clone(),
         threads: state.threads,
         models: state.models.iter().map(ModelInfo::from).collect(),
+        meaning_model: state.meaning_model.clone(),
         limits: state.limits.clone(),
     })
 }

@@ -8,7 +8,7 @@ use tch::{Device, Kind, Tensor};
 
 use super::{
     bart::{Bart, Decoder, Encoder, Memory},
-    hub::ModelId,
+    hub::{ModelFiles, ModelId},
     layers::Linear,
     packed::{in_batches, indices},
     params::{Params, Store},
@@ -19,6 +19,8 @@ use super::{
 #[derive(Deserialize)]
 struct Labels {
     model_type: String,
+    max_position_embeddings: usize,
+    #[serde(default)]
     id2label: BTreeMap<i64, String>,
 }
 
@@ -27,9 +29,27 @@ enum Body {
     Bart(Encoder, Box<Decoder>),
 }
 
-pub struct Entailment {
+/// Turns a premise and a hypothesis into a classifier's input.
+pub struct PairTokenizer {
     tokenizer: Tokenizer,
-    max_tokens: usize,
+    /// The longest input that the classifier takes.
+    pub max_tokens: usize,
+}
+
+impl PairTokenizer {
+    pub fn load(files: &ModelFiles) -> Result<Self> {
+        let Labels { model_type, max_position_embeddings, .. } = files.config()?;
+        let unused_positions = if model_type == "roberta" { roberta::UNUSED_POSITIONS as usize } else { 0 };
+        Ok(Self { tokenizer: files.tokenizer()?, max_tokens: max_position_embeddings.saturating_sub(unused_positions) })
+    }
+
+    pub fn encode(&self, premise: &str, hypothesis: &str) -> Result<Vec<u32>> {
+        self.tokenizer.encode_pair(premise, hypothesis)
+    }
+}
+
+pub struct Entailment {
+    tokenizer: PairTokenizer,
     body: Body,
     /// The classifier's two layers.
     head: [Linear; 2],
@@ -38,44 +58,47 @@ pub struct Entailment {
 
 impl Entailment {
     pub fn load(id: &ModelId, device: Device) -> Result<Self> {
-        let files = id.fetch()?;
-        let Labels { model_type, id2label } = files.config()?;
+        Self::from_files(&id.fetch()?, device).with_context(|| format!("cannot load {}", id.model))
+    }
+
+    pub fn from_files(files: &ModelFiles, device: Device) -> Result<Self> {
+        let Labels { model_type, id2label, .. } = files.config()?;
         let label = id2label.iter().find(|(_, name)| name.eq_ignore_ascii_case("entailment"));
-        let label = *label.with_context(|| format!("{} has no entailment label", id.model))?.0;
+        let label = *label.context("it has no entailment label")?.0;
         let head = |params: Params, width| -> Result<[Linear; 2]> {
             let classes = id2label.len() as i64;
             Ok([Linear::new(&params.at("dense"), width, width)?, Linear::new(&params.at("out_proj"), width, classes)?])
         };
-        let (body, head, max_tokens) = match model_type.as_str() {
+        let (body, head) = match model_type.as_str() {
             "roberta" => {
                 let (config, store): (roberta::Config, _) =
                     (files.config()?, Store::from_file(files.open_weights()?, device));
                 let body = Body::Roberta(Roberta::new(&config, &store.root(), config.num_hidden_layers)?);
-                (body, head(store.root().at("classifier"), config.hidden_size)?, config.max_tokens())
+                (body, head(store.root().at("classifier"), config.hidden_size)?)
             }
             "bart" => {
-                let bart = Bart::load(&files, device, Kind::Float)?;
+                let bart = Bart::load(files, device, Kind::Float)?;
                 let head = head(bart.params().at("classification_head"), bart.config.d_model)?;
-                (
-                    Body::Bart(bart.encoder()?, Box::new(bart.decoder(None)?)),
-                    head,
-                    bart.config.max_position_embeddings as usize,
-                )
+                (Body::Bart(bart.encoder()?, Box::new(bart.decoder(None)?)), head)
             }
-            other => bail!("{} is a {other} model; only RoBERTa and BART classifiers are supported", id.model),
+            other => bail!("it is a {other} model; only RoBERTa and BART classifiers are supported"),
         };
-        Ok(Self { tokenizer: files.tokenizer()?, max_tokens, body, head, label })
+        Ok(Self { tokenizer: PairTokenizer::load(files)?, body, head, label })
     }
 
     /// For each (premise, hypothesis), the probability that the first entails the second.
     pub fn probabilities(&self, pairs: &[(&str, &str)]) -> Result<Vec<f32>> {
-        let sequences = pairs.iter().map(|(a, b)| self.tokenizer.encode_pair(a, b)).collect::<Result<Vec<_>>>()?;
-        let limit = self.max_tokens;
+        self.classify(&pairs.iter().map(|(a, b)| self.tokenizer.encode(a, b)).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// As [`Self::probabilities`], for pairs that a [`PairTokenizer`] has encoded.
+    pub fn classify(&self, sequences: &[Vec<u32>]) -> Result<Vec<f32>> {
+        let limit = self.tokenizer.max_tokens;
         ensure!(
             sequences.iter().all(|ids| ids.len() <= limit),
             "the entailment model takes pairs of up to {limit} tokens"
         );
-        in_batches(&sequences, |batch| {
+        in_batches(sequences, |batch| {
             let logits = self.head[1].forward(&self.head[0].forward(&self.pooled(batch)).tanh());
             Ok(logits.softmax(-1, Kind::Float).select(1, self.label).try_into()?)
         })

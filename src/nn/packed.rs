@@ -1,5 +1,7 @@
 //! Sequences of mixed lengths stored end to end, so that linear layers never see padding.
 
+use std::{collections::HashMap, hash::Hash};
+
 use tch::{Device, Kind, Tensor};
 
 /// Added to the attention score of a padding position.
@@ -123,6 +125,19 @@ pub fn floats(values: impl IntoIterator<Item = f32>, device: Device) -> Tensor {
 pub fn pack_tokens(sequences: &[impl AsRef<[u32]>], device: Device) -> (Tensor, Layout) {
     let ids = indices(sequences.iter().flat_map(|tokens| tokens.as_ref()).map(|&id| id as usize), device);
     (ids, Layout::new(sequences.iter().map(|tokens| tokens.as_ref().len()).collect(), device))
+}
+
+/// Each distinct item once, and the index of each item among those.
+pub fn distinct<T: Copy + Eq + Hash>(items: impl IntoIterator<Item = T>) -> (Vec<T>, Vec<usize>) {
+    let (mut unique, mut seen) = (Vec::new(), HashMap::new());
+    let mut index = |item| {
+        *seen.entry(item).or_insert_with(|| {
+            unique.push(item);
+            unique.len() - 1
+        })
+    };
+    let indices = items.into_iter().map(&mut index).collect();
+    (unique, indices)
 }
 
 /// Cuts items, in order, into batches that each end as soon as they hold `tokens`.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use super::{
     layers::{EncoderLayer, LayerNorm, Linear},
@@ -22,14 +22,17 @@ pub struct Config {
     vocab_size: i64,
 }
 
+/// The rows of the position table that come before the first token's.
+pub const UNUSED_POSITIONS: i64 = 2;
+
 impl Config {
-    /// The table's first two rows are unused.
     pub fn max_tokens(&self) -> usize {
-        self.max_position_embeddings as usize - 2
+        (self.max_position_embeddings - UNUSED_POSITIONS) as usize
     }
 }
 
 pub struct Roberta {
+    /// In half precision, since this table is half of a small model.
     tokens: Tensor,
     /// With the one token type added in.
     positions: Tensor,
@@ -57,9 +60,13 @@ impl Roberta {
         let embeddings = root.at("roberta.embeddings");
         let table = |name: &str, rows| embeddings.at(name).get("weight", &[rows, width]);
         Ok(Self {
-            tokens: table("word_embeddings", config.vocab_size)?,
-            positions: table("position_embeddings", config.max_position_embeddings)?.slice(0, 2, None, 1)
-                + table("token_type_embeddings", config.type_vocab_size)?.get(0),
+            tokens: table("word_embeddings", config.vocab_size)?.to_kind(Kind::Half),
+            positions: table("position_embeddings", config.max_position_embeddings)?.slice(
+                0,
+                UNUSED_POSITIONS,
+                None,
+                1,
+            ) + table("token_type_embeddings", config.type_vocab_size)?.get(0),
             norm: LayerNorm::new(&embeddings.at("LayerNorm"), width)?,
             layers: (0..depth).map(layer).collect::<Result<_>>()?,
         })

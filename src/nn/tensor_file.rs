@@ -20,8 +20,13 @@ use tch::{Device, Kind, Tensor};
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
 
-const KINDS: [(Dtype, Kind); 4] =
-    [(Dtype::F32, Kind::Float), (Dtype::F16, Kind::Half), (Dtype::BF16, Kind::BFloat16), (Dtype::I64, Kind::Int64)];
+const KINDS: [(Dtype, Kind); 5] = [
+    (Dtype::F32, Kind::Float),
+    (Dtype::F16, Kind::Half),
+    (Dtype::BF16, Kind::BFloat16),
+    (Dtype::I64, Kind::Int64),
+    (Dtype::I8, Kind::Int8),
+];
 
 /// A safetensors file, read one tensor at a time so that loading never holds a model twice.
 pub struct TensorFile<R = File> {

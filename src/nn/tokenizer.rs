@@ -1,8 +1,8 @@
 //! Text to token ids and back.
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 pub struct Tokenizer(tokenizers::Tokenizer);
 
@@ -29,6 +29,33 @@ impl Tokenizer {
     /// The text's ids alone.
     pub fn pieces(&self, text: &str) -> Result<Vec<u32>> {
         self.ids(text, false)
+    }
+
+    /// Which of [`Self::encode`]'s tokens hold the `parts` of the text, given in bytes: in order, and never overlapping.
+    pub fn spans(&self, text: &str, parts: &[Range<usize>]) -> Result<Vec<Range<usize>>> {
+        let encoding = self.0.encode(text, true).map_err(|error| anyhow!("cannot tokenize: {error}"))?;
+        let inner = encoding.get_offsets().iter().enumerate().take(encoding.len().saturating_sub(1)).skip(1);
+        let mut spans: Vec<Range<usize>> = Vec::new();
+        for (at, _) in inner.filter(|(_, (start, end))| parts.iter().any(|part| *start < part.end && part.start < *end))
+        {
+            match spans.last_mut() {
+                Some(last) if last.end == at => last.end += 1,
+                _ => spans.push(at..at + 1),
+            }
+        }
+        Ok(spans)
+    }
+
+    pub fn mask_token(&self) -> Result<u32> {
+        self.0.token_to_id("<mask>").context("the tokenizer has no <mask> token")
+    }
+
+    /// The ASCII words that are one token after a space, with their ids.
+    pub fn whole_words(&self) -> impl Iterator<Item = (String, u32)> {
+        self.0.get_vocab(false).into_iter().filter_map(|(token, id)| {
+            let word = token.strip_prefix('Ġ')?;
+            word.bytes().all(|byte| byte.is_ascii_alphabetic()).then(|| (word.to_owned(), id))
+        })
     }
 
     /// The text of the ids, without control tokens.

@@ -4,15 +4,30 @@ use std::collections::BTreeSet;
 
 use super::{
     Request,
-    document::{Documents, Sentence},
+    document::{Document, Sentence},
     pool::{Candidate, Pool},
-    reply::{DropReason, Dropped, Note, Paraphrase, Paraphrases, TraceStep},
+    reply::{DropReason, Dropped, Note, Paraphrase, Paraphrases, Score, TraceStep},
 };
-use crate::text::distance::{edit_distance, jaccard_distance};
 
-pub(super) fn all(request: &Request, documents: &Documents, pools: &[Pool]) -> Vec<Paraphrases> {
-    let texts = request.texts.iter().zip(&documents.0);
-    texts.map(|(text, sentences)| Text { text, sentences, pools }.paraphrases(request)).collect()
+/// `out_of_time` says that sampling stopped before its budget was spent.
+pub(super) fn all(request: &Request, documents: &[Document], pools: &[Pool], out_of_time: bool) -> Vec<Paraphrases> {
+    let assemble = |(text, Document { sentences, absent_keywords }): (&super::Text, &Document)| {
+        let text = Text { text: &text.text, sentences, pools };
+        let mut result = text.paraphrases(request);
+        if !absent_keywords.is_empty() {
+            let message =
+                format!("these keywords are not in the text, and were ignored: {}", absent_keywords.join(", "));
+            result.notes.push(Note { code: "keyword_not_found", message, ..Note::default() });
+        }
+        if out_of_time
+            && sentences.iter().any(|sentence| sentence.pool.is_ok_and(|pool| pools[pool].missing(request.n) > 0))
+        {
+            let message = "no more samples were drawn, so as to meet the deadline; send fewer texts at a time".into();
+            result.notes.push(Note { code: "out_of_time", message, ..Note::default() });
+        }
+        result
+    };
+    request.texts.iter().zip(documents).map(assemble).collect()
 }
 
 struct Text<'a> {
@@ -31,11 +46,11 @@ impl<'a> Text<'a> {
         for variant in 0..available.min(request.n) {
             let paraphrase = self.variant(variant, request);
             // Sentences that stay as they were can pull the whole text under the limit.
-            if paraphrase.edit_distance < request.min_distance {
+            if paraphrase.score.edit_distance < request.min_distance {
                 dropped.add(DropReason::TooClose, 1);
                 continue;
             }
-            if self.choices(variant).any(|candidate| !candidate.complete) {
+            if self.choices(variant).any(|candidate| !candidate.draft.complete) {
                 let message =
                     format!("the sample at index {variant} reached the decoder's length limit and is unfinished");
                 result.notes.push(Note { code: "cut_off", message, ..Note::default() });
@@ -71,18 +86,17 @@ impl<'a> Text<'a> {
     }
 
     fn variant(&self, variant: usize, request: &Request) -> Paraphrase {
-        let text = self.rewrite(variant, |candidate| &candidate.text);
+        let text = self.rewrite(variant, |candidate| &candidate.draft.text);
         let trace = self.choices(variant).next().filter(|_| request.settings.trace).map(|first| {
             let step = |(at, step): (usize, &TraceStep)| TraceStep {
                 sigma: step.sigma,
-                text: self.rewrite(variant, |candidate| &candidate.trace[at].text),
+                text: self.rewrite(variant, |candidate| &candidate.draft.trace[at].text),
             };
-            first.trace.iter().enumerate().map(step).collect()
+            first.draft.trace.iter().enumerate().map(step).collect()
         });
-        let round = |distance: f64| (distance * 1e4).round() / 1e4;
+        let meaning = self.choices(variant).filter_map(|candidate| candidate.meaning).min_by(f32::total_cmp);
         Paraphrase {
-            edit_distance: round(edit_distance(self.text, &text)),
-            jaccard_distance: round(jaccard_distance(self.text, &text)),
+            score: meaning.into_iter().fold(Score::distances(self.text, &text), Score::with_meaning),
             text,
             trace,
         }

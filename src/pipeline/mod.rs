@@ -1,37 +1,33 @@
-//! Text in, paraphrases out: split into sentences, sample, drop, rank and put back together.
+//! Text in, checked paraphrases out: split into sentences, sample, check, score, rank and put back together.
 
 mod assemble;
+mod brief;
+mod checks;
 mod document;
 mod pool;
+mod rank;
 mod reply;
+mod request;
+mod sampler;
+mod scoring;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Context, Result};
 
-pub use self::reply::{Dropped, Paraphrases};
-use self::{document::Documents, pool::Pool};
+use self::{pool::Pool, sampler::Sampler, scoring::meaning_job};
+pub use self::{
+    reply::{Dropped, Paraphrases, Score},
+    request::{DEFAULT_MIN_MEANING, Keywords, Request, Text},
+    scoring::MEANING_MODEL,
+};
 use crate::{
     batching::{BatchReport, Queue, QueueError, QueueLimits, Timings},
     diffusion::{checkpoint::Checkpoint, config::ModelConfig},
-    engine::{Engine, Job, Settings},
-    nn::{runtime::Runtime, tokenizer::Tokenizer},
+    engine::{Engine, Job, Output, Settings, Work},
+    nn::{entailment::PairTokenizer, hub::ModelId, runtime::Runtime, tokenizer::Tokenizer},
+    text::lexicon::Lexicon,
 };
-
-pub struct Request {
-    /// An index into the loaded models.
-    pub model: usize,
-    pub texts: Vec<String>,
-    /// Paraphrases wanted for each text.
-    pub n: usize,
-    pub seed: u64,
-    pub settings: Settings,
-    /// Return exactly `n` samples, as drawn.
-    pub raw: bool,
-    pub min_distance: f64,
-    /// The cap on sentences × `n`, times the steps when tracing.
-    pub max_work: usize,
-}
 
 pub struct Response {
     /// One for each text.
@@ -46,6 +42,8 @@ pub struct Response {
 pub enum PipelineError {
     #[error("the request needs {needed} samples ({formula}) and the limit is {limit}; send fewer sentences or lower n")]
     TooMuchWork { needed: usize, formula: &'static str, limit: usize },
+    #[error("pairs[{index}] has {tokens} tokens and the meaning model takes {limit}; score it sentence by sentence")]
+    PairTooLong { index: usize, tokens: usize, limit: usize },
     #[error(transparent)]
     Queue(#[from] QueueError),
     #[error(transparent)]
@@ -56,17 +54,20 @@ pub enum PipelineError {
 struct Frontend {
     config: ModelConfig,
     tokenizer: Tokenizer,
+    lexicon: Lexicon,
 }
 
 pub struct Paraphraser {
     models: Vec<Arc<Frontend>>,
-    queue: Queue<Job, crate::engine::Sample>,
+    pair_tokenizer: Arc<PairTokenizer>,
+    queue: Queue<Work, Output>,
 }
 
 impl Paraphraser {
     /// Fetches, loads and warms up the models. Blocks until they are ready.
     pub fn start(
         checkpoints: Vec<Checkpoint>,
+        meaning_model: &ModelId,
         runtime: Runtime,
         limits: QueueLimits,
         report: impl Fn(BatchReport) + Send + 'static,
@@ -75,16 +76,20 @@ impl Paraphraser {
         for (index, checkpoint) in checkpoints.into_iter().enumerate() {
             let files = checkpoint.config.base.fetch()?;
             let (config, tokenizer) = (checkpoint.config.clone(), files.tokenizer()?);
-            let source = tokenizer.encode("Ready?")?.into();
-            warm_up.push(Job::new(index, &config, source, Settings { steps: 2, ..Settings::defaults(&config) }, 0, 0));
-            models.push(Arc::new(Frontend { config, tokenizer }));
+            let (source, settings) =
+                (tokenizer.encode("Ready?")?.into(), Settings { steps: 2, ..Settings::defaults(&config) });
+            warm_up.push(Work::Sample(Job::new(index, &config, source, settings, 0, 0)));
+            models.push(Arc::new(Frontend { config, lexicon: Lexicon::new(tokenizer.whole_words()), tokenizer }));
             sources.push((checkpoint, files));
         }
-        let build = move || Engine::load(sources, runtime)?.warmed_up(warm_up);
-        Ok(Self { models, queue: Queue::start(limits, build, report)? })
+        let meaning = meaning_model.fetch()?;
+        let pair_tokenizer = Arc::new(PairTokenizer::load(&meaning).context("cannot load the meaning model")?);
+        warm_up.push(Work::Meaning(meaning_job(&pair_tokenizer, "Ready?", "Ready.", 0.0)?));
+        let build = move || Engine::load(sources, Some(&meaning), runtime)?.warmed_up(warm_up);
+        Ok(Self { models, pair_tokenizer, queue: Queue::start(limits, build, report)? })
     }
 
-    /// Samples that wait for the worker.
+    /// Samples and pairs that wait for the worker.
     pub fn queue_depth(&self) -> usize {
         self.queue.depth()
     }
@@ -93,42 +98,76 @@ impl Paraphraser {
     pub async fn paraphrase(&self, request: Request) -> Result<Response, PipelineError> {
         let model = self.models.get(request.model).context("no such model")?.clone();
         let request = Arc::new(request);
-        let (documents, mut pools) = off_thread(&request, &model, Documents::split).await??;
+        let (documents, mut samplers) = off_thread(&request, &model, document::split).await??;
 
-        let mut timings = Timings::default();
-        for round in 0.. {
-            let draws: Vec<std::ops::Range<usize>> = pools.iter().map(|pool| pool.next_draws(&request)).collect();
-            let jobs = pools.iter().zip(&draws).flat_map(|(pool, draws)| {
-                let job = |index| {
-                    Job::new(request.model, &model.config, pool.source.clone(), request.settings, request.seed, index)
-                };
-                draws.clone().map(job)
-            });
-            let jobs: Vec<Job> = jobs.collect();
-            if jobs.is_empty() {
-                break;
+        let (mut timings, started, mut drawn) = (Timings::default(), Instant::now(), 0);
+        let out_of_time = loop {
+            let wanted: usize = samplers.iter().map(|sampler| sampler.wanted(&request)).sum();
+            if wanted == 0 {
+                break false;
             }
-            let ticket = if round == 0 { self.queue.submit(jobs) } else { self.queue.resubmit(jobs) }?;
-            let (samples, spent) = ticket.outputs().await?;
-            timings.merge(&spent);
-            let sort_out = move |request: &Request, model: &Frontend| -> Result<Vec<Pool>> {
-                let mut samples = samples.into_iter();
-                for (pool, draws) in pools.iter_mut().zip(draws) {
-                    samples
-                        .by_ref()
-                        .take(draws.len())
-                        .try_for_each(|sample| pool.add(sample, request, &model.tokenizer))?;
-                }
-                Ok(pools)
-            };
-            pools = off_thread(&request, &model, sort_out).await??;
-        }
+            // Twice the pace so far, since the sentences that need more samples tend to be the long ones.
+            let expected = started.elapsed().mul_f64(2.0 * wanted as f64 / drawn.max(1) as f64);
+            if drawn > 0 && request.deadline.is_some_and(|deadline| Instant::now() + expected > deadline) {
+                break true;
+            }
+            samplers = self.round(&request, &model, samplers, drawn == 0, &mut timings).await?;
+            drawn += wanted;
+        };
 
+        let mut pools: Vec<Pool> = samplers.into_iter().map(|sampler| sampler.pool).collect();
         let (kept, dropped) =
             (pools.iter().map(|pool| pool.kept.len()).sum(), pools.iter().map(|pool| &pool.dropped).collect());
-        let results =
-            off_thread(&request, &model, move |request, _| assemble::all(request, &documents, &pools)).await?;
-        Ok(Response { results, timings, kept, dropped })
+        let finish = move |request: &Request, _: &Frontend| {
+            pools.iter_mut().filter(|_| !request.raw).for_each(|pool| rank::rank(&mut pool.kept, request.n));
+            assemble::all(request, &documents, &pools, out_of_time)
+        };
+        Ok(Response { results: off_thread(&request, &model, finish).await?, timings, kept, dropped })
+    }
+
+    /// Draws what each sampler wants, checks the samples' text, and scores those that pass.
+    async fn round(
+        &self,
+        request: &Arc<Request>,
+        model: &Arc<Frontend>,
+        mut samplers: Vec<Sampler>,
+        is_first: bool,
+        timings: &mut Timings,
+    ) -> Result<Vec<Sampler>, PipelineError> {
+        let jobs = samplers.iter_mut().flat_map(|sampler| sampler.jobs(request, model)).map(Work::Sample).collect();
+        let samples = self.run(jobs, is_first, Output::sample, timings).await?;
+
+        let tokenizer = self.pair_tokenizer.clone();
+        let check = move |request: &Request, model: &Frontend| -> Result<_> {
+            let mut samples = samples.into_iter();
+            samplers.iter_mut().try_for_each(|sampler| sampler.take_samples(&mut samples, request, model))?;
+            let pairs = samplers.iter().flat_map(|sampler| sampler.pool.unscored());
+            let job = |(source, candidate)| meaning_job(&tokenizer, source, candidate, request.min_meaning as f32);
+            let jobs = pairs.map(|pair| job(pair).map(Work::Meaning)).collect::<Result<_>>()?;
+            Ok((samplers, jobs))
+        };
+        let (mut samplers, jobs) = off_thread(request, model, check).await??;
+
+        let mut scores = self.run(jobs, false, Output::meaning, timings).await?.into_iter();
+        samplers.iter_mut().for_each(|sampler| sampler.pool.take_scores(&mut scores, request.min_meaning as f32));
+        Ok(samplers)
+    }
+
+    /// Only a request's first work can find the queue full.
+    async fn run<T>(
+        &self,
+        work: Vec<Work>,
+        is_first: bool,
+        unwrap: fn(Output) -> Result<T>,
+        timings: &mut Timings,
+    ) -> Result<Vec<T>, PipelineError> {
+        if work.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ticket = if is_first { self.queue.submit(work) } else { self.queue.resubmit(work) }?;
+        let (outputs, spent) = ticket.outputs().await?;
+        timings.merge(&spent);
+        Ok(outputs.into_iter().map(unwrap).collect::<Result<_>>()?)
     }
 }
 

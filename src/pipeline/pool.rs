@@ -1,111 +1,121 @@
-//! One sentence's samples: how many more to draw, which to drop, and in what order to offer the rest.
-
-use std::{collections::HashSet, ops::Range, sync::Arc};
-
-use anyhow::Result;
+//! One sentence's candidates: which to drop, which still need a score, and which have passed.
 
 use super::{
     Request,
+    checks::{Checks, Passed},
     reply::{DropReason, Dropped, TraceStep},
 };
-use crate::{
-    engine::Sample,
-    nn::tokenizer::Tokenizer,
-    text::{
-        distance::{edit_distance, wording},
-        single_spaced,
-    },
+use crate::text::{
+    distance::{edit_distance, wording},
+    lexicon::Lexicon,
 };
 
+/// Texts closer than this are the same for a user's purposes.
+const NEAR_DUPLICATE: f64 = 0.05;
 /// A candidate closer to its source than this ranks after all that are not.
 const SLIGHT_CHANGE: f64 = 0.15;
 
-pub(super) struct Candidate {
+/// What an engine wrote.
+pub(super) struct Draft {
     pub text: String,
-    /// False if the decoder was cut off. Only raw samples can be.
+    /// False if the decoder was cut off.
     pub complete: bool,
+    /// False if some of its bytes made no character.
+    pub is_valid: bool,
+    /// The decoder's mean log-probability of a token.
+    pub fluency: f32,
     pub trace: Vec<TraceStep>,
-    distance: f64,
-    score: f32,
+}
+
+pub(super) struct Candidate {
+    /// Once checked, its text is in the source's style.
+    pub draft: Draft,
+    /// `None` until it is scored, and when raw.
+    pub meaning: Option<f32>,
+    pub distance: f64,
+    /// How many content words it dropped or brought in.
+    pub changed_words: usize,
+}
+
+impl Candidate {
+    pub fn is_slight(&self) -> bool {
+        self.distance < SLIGHT_CHANGE
+    }
 }
 
 pub(super) struct Pool {
     sentence: String,
-    pub source: Arc<[u32]>,
-    drawn: usize,
-    seen: HashSet<String>,
-    /// Best first; as drawn when raw.
+    /// `None` when raw.
+    checks: Option<Checks>,
+    /// Those that passed the text checks and await their `meaning`, each with its plain text.
+    unscored: Vec<(Candidate, String)>,
+    /// The text and wording of all that ever did.
+    seen: Vec<(String, String)>,
+    /// In the order drawn, until they are ranked.
     pub kept: Vec<Candidate>,
     pub dropped: Dropped,
 }
 
 impl Pool {
-    pub fn new(sentence: String, source: Vec<u32>) -> Self {
-        Self {
-            sentence,
-            source: source.into(),
-            drawn: 0,
-            seen: HashSet::new(),
-            kept: Vec::new(),
-            dropped: Dropped::default(),
-        }
+    pub fn new(sentence: String, checks: Option<Checks>) -> Self {
+        Self { sentence, checks, unscored: Vec::new(), seen: Vec::new(), kept: Vec::new(), dropped: Dropped::default() }
     }
 
-    /// The indices of the samples to draw next: none once there are `n`, or `4n + 4` have been tried.
-    ///
-    /// No round is larger than the first, which is the one that the queue admits.
-    pub fn next_draws(&self, request: &Request) -> Range<usize> {
-        let n = request.n;
-        let missing = n.saturating_sub(self.kept.len());
-        let count = match missing {
-            0 => 0,
-            _ if request.raw => missing,
-            _ => (2 * missing + 1).min(n + n / 2 + 1).min(4 * n + 4 - self.drawn),
-        };
-        self.drawn..self.drawn + count
+    /// How many more paraphrases are needed to have `n`, one of which is more than a slight change.
+    pub fn missing(&self, n: usize) -> usize {
+        let lacks_a_lead = self.checks.is_some() && self.kept.iter().all(Candidate::is_slight);
+        n.saturating_sub(self.kept.len()).max(usize::from(lacks_a_lead))
     }
 
-    pub fn add(&mut self, sample: Sample, request: &Request, tokenizer: &Tokenizer) -> Result<()> {
-        self.drawn += 1;
-        let (text, is_valid) = self.read(&sample.tokens, tokenizer)?;
-        let step =
-            |(sigma, tokens): &(f64, Vec<u32>)| Ok(TraceStep { sigma: *sigma, text: self.read(tokens, tokenizer)?.0 });
-        let candidate = Candidate {
-            trace: sample.trace.iter().map(step).collect::<Result<_>>()?,
-            distance: edit_distance(&self.sentence, &text),
-            complete: sample.complete,
-            score: sample.score,
-            text,
+    pub fn add(&mut self, draft: Draft, request: &Request, lexicon: &Lexicon) {
+        let Some(checks) = &self.checks else {
+            let distance = edit_distance(&self.sentence, &draft.text);
+            return self.kept.push(Candidate { draft, meaning: None, distance, changed_words: 0 });
         };
-        if request.raw {
-            self.kept.push(candidate);
-        } else if let Some(reason) = self.fault(&candidate, is_valid, request.min_distance) {
+        let passed = match () {
+            () if !draft.complete => Err(DropReason::CutOff),
+            () if !draft.is_valid => Err(DropReason::Malformed),
+            () => checks.apply(&draft.text, lexicon),
+        };
+        if let Err(reason) = passed.and_then(|passed| self.admit(draft, passed, request.min_distance)) {
             self.dropped.add(reason, 1);
-        } else {
-            self.kept.push(candidate);
-            let is_slight = |candidate: &Candidate| candidate.distance < SLIGHT_CHANGE;
-            self.kept.sort_by(|a, b| is_slight(a).cmp(&is_slight(b)).then(b.score.total_cmp(&a.score)));
         }
+    }
+
+    fn admit(
+        &mut self,
+        draft: Draft,
+        Passed { plain, text, changed_words }: Passed,
+        min_distance: f64,
+    ) -> Result<(), DropReason> {
+        let (distance, words) = (edit_distance(&self.sentence, &text), wording(&text));
+        let repeats = |(other, other_words): &(String, String)| {
+            *other_words == words || edit_distance(other, &text) < NEAR_DUPLICATE
+        };
+        match () {
+            () if distance < NEAR_DUPLICATE => return Err(DropReason::Copy),
+            () if distance < min_distance => return Err(DropReason::TooClose),
+            () if self.seen.iter().any(repeats) => return Err(DropReason::Duplicate),
+            () => self.seen.push((text.clone(), words)),
+        }
+        self.unscored
+            .push((Candidate { draft: Draft { text, ..draft }, meaning: None, distance, changed_words }, plain));
         Ok(())
     }
 
-    /// The tokens' text on one line, and whether all of its bytes made whole characters.
-    fn read(&self, tokens: &[u32], tokenizer: &Tokenizer) -> Result<(String, bool)> {
-        let text = tokenizer.decode(tokens)?;
-        let is_valid =
-            !text.contains(char::REPLACEMENT_CHARACTER) || self.sentence.contains(char::REPLACEMENT_CHARACTER);
-        let text = if is_valid { text } else { text.replace(char::REPLACEMENT_CHARACTER, "") };
-        Ok((single_spaced(&text), is_valid))
+    /// The (source, candidate) pairs that await a score.
+    pub fn unscored(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.checks.iter().flat_map(|checks| self.unscored.iter().map(|(_, plain)| (&*checks.plain.text, &**plain)))
     }
 
-    fn fault(&mut self, candidate: &Candidate, is_valid: bool, min_distance: f64) -> Option<DropReason> {
-        let words = wording(&candidate.text);
-        match () {
-            () if !candidate.complete => Some(DropReason::CutOff),
-            () if !is_valid || words.is_empty() => Some(DropReason::Malformed),
-            () if words == wording(&self.sentence) => Some(DropReason::Copy),
-            () if candidate.distance < min_distance => Some(DropReason::TooClose),
-            () => (!self.seen.insert(words)).then_some(DropReason::Duplicate),
+    /// Takes one score for each pair of [`Self::unscored`].
+    pub fn take_scores(&mut self, scores: &mut impl Iterator<Item = f32>, min_meaning: f32) {
+        for ((candidate, _), meaning) in self.unscored.drain(..).zip(scores) {
+            if meaning >= min_meaning {
+                self.kept.push(Candidate { meaning: Some(meaning), ..candidate });
+            } else {
+                self.dropped.add(DropReason::ChangedMeaning, 1);
+            }
         }
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::text::distance::{edit_distance, jaccard_distance};
+
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Paraphrases {
     /// Best first. With `raw`, in the order drawn.
@@ -15,14 +17,44 @@ pub struct Paraphrases {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Paraphrase {
     pub text: String,
-    /// Character Levenshtein distance from the source over the longer length, in lower case.
-    pub edit_distance: f64,
-    /// Jaccard distance between the two sets of word stems.
-    pub jaccard_distance: f64,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub score: Score,
     /// With `trace`: every denoising step, the last of which is `text`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub trace: Option<Vec<TraceStep>>,
+}
+
+/// How a text compares with its source. Each figure runs from 0 to 1.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Score {
+    /// The lower of the two entailment probabilities; for several sentences, the lowest of theirs. Absent with `raw`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub meaning: Option<f64>,
+    /// Character Levenshtein distance from the source over the longer length, in lower case.
+    pub edit_distance: f64,
+    /// Jaccard distance between the two sets of word stems.
+    pub jaccard_distance: f64,
+}
+
+impl Score {
+    pub(super) fn distances(source: &str, text: &str) -> Self {
+        Self {
+            meaning: None,
+            edit_distance: round(edit_distance(source, text)),
+            jaccard_distance: round(jaccard_distance(source, text)),
+        }
+    }
+
+    pub(super) fn with_meaning(self, meaning: f32) -> Self {
+        Self { meaning: Some(round(meaning.into())), ..self }
+    }
+}
+
+fn round(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -35,7 +67,7 @@ pub struct TraceStep {
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Note {
-    /// An open set: `fewer_than_requested`, `sentence_unchanged`, `cut_off`.
+    /// An open set: `fewer_than_requested`, `sentence_unchanged`, `keyword_not_found`, `out_of_time`, `cut_off`.
     pub code: &'static str,
     pub message: String,
     /// With `fewer_than_requested`: the dropped samples, counted by reason.
@@ -54,6 +86,15 @@ pub struct Note {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DropReason {
+    ChangedMeaning,
+    ChangedDetail,
+    ChangedForm,
+    LostKeyword,
+    LostLiteral,
+    InventedLiteral,
+    Repetitive,
+    Ungrammatical,
+    OtherLanguage,
     Copy,
     Duplicate,
     TooClose,
@@ -65,6 +106,15 @@ impl DropReason {
     /// Its key in replies and metrics, and its words in a message.
     fn names(self) -> (&'static str, &'static str) {
         match self {
+            Self::ChangedMeaning => ("changed_meaning", "changed the meaning"),
+            Self::ChangedDetail => ("changed_detail", "changed, added or left out a detail"),
+            Self::ChangedForm => ("changed_form", "changed what is asked, stated or ordered"),
+            Self::LostKeyword => ("lost_keyword", "lost a keyword"),
+            Self::LostLiteral => ("lost_literal", "lost a number, name or other literal"),
+            Self::InventedLiteral => ("invented_literal", "invented a number, name or other literal"),
+            Self::Repetitive => ("repetitive", "repeated a word"),
+            Self::Ungrammatical => ("ungrammatical", "broke the grammar"),
+            Self::OtherLanguage => ("other_language", "left English"),
             Self::Copy => ("copy", "repeated the source"),
             Self::Duplicate => ("duplicate", "repeated another paraphrase"),
             Self::TooClose => ("too_close", "fell short of min_distance"),
@@ -81,6 +131,10 @@ pub struct Dropped(BTreeMap<DropReason, usize>);
 impl Dropped {
     pub(super) fn add(&mut self, reason: DropReason, count: usize) {
         *self.0.entry(reason).or_default() += count;
+    }
+
+    pub(super) fn count(&self, reasons: &[DropReason]) -> usize {
+        reasons.iter().filter_map(|reason| self.0.get(reason)).sum()
     }
 
     pub fn counts(&self) -> impl Iterator<Item = (&'static str, usize)> {

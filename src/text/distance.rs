@@ -6,6 +6,8 @@ use rapidfuzz::distance::levenshtein;
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::words::{ARTICLES, expanded, is_in};
+
 /// The character Levenshtein distance over the longer length, in lower case.
 pub fn edit_distance(a: &str, b: &str) -> f64 {
     levenshtein::normalized_distance(a.to_lowercase().chars(), b.to_lowercase().chars())
@@ -24,9 +26,9 @@ pub fn jaccard_distance(a: &str, b: &str) -> f64 {
     }
 }
 
-/// Equal for texts that differ only in letter case, spaces or punctuation.
+/// Equal for texts that differ only in letter case, spaces, punctuation, contractions or articles.
 pub fn wording(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    expanded(text).into_iter().filter(|word| !is_in(ARTICLES, word)).collect()
 }
 
 #[cfg(test)]
@@ -48,7 +50,8 @@ mod tests {
     }
 
     #[test]
-    fn wording_ignores_case_spaces_and_punctuation() {
+    fn wording_ignores_what_is_no_rewording() {
+        assert_eq!(wording("I'd like a refund."), wording("I would like the refund."));
         assert_eq!(wording("The shop, opens late!"), wording("the  shop opens late"));
         assert_ne!(wording("opens at 9"), wording("opens at 8"));
     }

@@ -5,6 +5,8 @@ use std::{ops::Range, sync::LazyLock};
 use regex::Regex;
 use unicode_segmentation::UnicodeSegmentation;
 
+use super::{literals::DELIMITED_CODE, pattern};
+
 /// Bullets, numbering, quoting and heading marks at the start of a line.
 static LINE_MARKERS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^[\s\u{feff}]*(?:(?:[-*+•‣◦–—]|>+|#{1,6}|\(?\d{1,3}[.)]|\(?[a-z]\)|[a-z]\.|\[[ xX]\])\s+)*")
@@ -31,23 +33,32 @@ static OPENER: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a tested constant")
-}
+static CODE: LazyLock<Regex> = LazyLock::new(|| pattern(DELIMITED_CODE));
 
 /// The byte range of each sentence, in order, without the space around it. A line break always ends one.
-pub fn split(text: &str) -> Vec<Range<usize>> {
+///
+/// None ends inside inline code or a part that must stay `whole`, and a fenced block of code holds none.
+pub fn split(text: &str, whole: &[Range<usize>]) -> Vec<Range<usize>> {
+    let mut is_inside = vec![false; text.len()];
+    for part in CODE.find_iter(text).map(|code| code.range()).chain(whole.iter().cloned()) {
+        is_inside[part.start + 1..part.end].fill(true);
+    }
     let mut sentences: Vec<Range<usize>> = Vec::new();
-    let mut line_start = 0;
+    let (mut line_start, mut is_fenced) = (0, false);
     for line in text.split_inclusive(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}']) {
-        let body = LINE_MARKERS.find(line).map_or(0, |markers| markers.end());
+        let is_fence = line.trim_start().strip_prefix("```").is_some_and(|rest| !rest.contains("``"));
+        is_fenced ^= is_fence;
+        let body =
+            if is_fence || is_fenced { line.len() } else { LINE_MARKERS.find(line).map_or(0, |markers| markers.end()) };
         let first_of_line = sentences.len();
         for (offset, piece) in line[body..].split_sentence_bound_indices().filter(|(_, piece)| !piece.trim().is_empty())
         {
             let piece_start = line_start + body + offset;
             let next = piece_start + piece.len() - piece.trim_start().len()..piece_start + piece.trim_end().len();
             match sentences[first_of_line..].last_mut() {
-                Some(last) if continues(&text[last.clone()], last.end < next.start, piece) => last.end = next.end,
+                Some(last) if is_inside[next.start] || continues(&text[last.clone()], last.end < next.start, piece) => {
+                    last.end = next.end
+                }
                 _ => sentences.push(next),
             }
         }
@@ -74,7 +85,7 @@ mod tests {
     use super::*;
 
     fn sentences(text: &str) -> Vec<&str> {
-        split(text).into_iter().map(|range| &text[range]).collect()
+        split(text, &[]).into_iter().map(|range| &text[range]).collect()
     }
 
     #[test]
@@ -85,6 +96,7 @@ mod tests {
             "Dr. J. Smith met the U.S. Senate on Jan. 5 (see Fig. 2).",
             "Open https://example.com/a?b=1 now.",
             "\"Why?\" she asked.",
+            "Run `echo Done. Bye` now.",
         ] {
             assert_eq!(sentences(text), [text]);
         }
@@ -96,6 +108,8 @@ mod tests {
         assert_eq!(sentences("We close at 5 p.m. Please hurry."), ["We close at 5 p.m.", "Please hurry."]);
         assert_eq!(sentences("# Steps\r\n\r\n1. Open it\r\n - [x] shut it."), ["Steps", "Open it", "shut it."]);
         assert!(sentences(" \n ").is_empty());
+        assert_eq!(sentences("Try it:\n```sh\nmake all\n```\nDone."), ["Try it:", "Done."]);
+        assert_eq!(split("Open Yahoo! Mail now.", std::slice::from_ref(&(5..16))).len(), 1);
     }
 
     proptest! {
@@ -103,7 +117,7 @@ mod tests {
 
         #[test]
         fn ranges_are_ordered_trimmed_and_hold_every_word(text in r#"(Word|Dr\.|é|🍜|[.?!"] ?|\r?\n|- | |\u{a0}|3\.1){0,40}"#) {
-            let ranges = split(&text);
+            let ranges = split(&text, &[]);
             prop_assert!(ranges.windows(2).all(|pair| pair[0].end <= pair[1].start));
             let found = sentences(&text);
             prop_assert!(found.iter().all(|s| !s.is_empty() && s.trim() == *s && !s.contains('\n')));

@@ -1,6 +1,6 @@
 //! What each stage minimises.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
@@ -9,11 +9,13 @@ use tch::{Kind, Tensor};
 use super::{
     dataset::Example,
     encodings::Encodings,
-    recipe::{AdapterRecipe, DenoiserRecipe},
+    keywords,
+    recipe::{AdapterRecipe, ControllerRecipe, DenoiserRecipe},
 };
 use crate::{
     diffusion::{
         config::PlanLength,
+        denoiser::{Mixture, Prediction},
         network::PlanRow,
         reader::Reading,
         sampling::Sampling,
@@ -21,7 +23,10 @@ use crate::{
         solver::Trajectory,
     },
     engine::{Model, shortlist::Shortlist},
-    nn::packed::{Layout, Packed, floats, indices, pack_tokens},
+    nn::{
+        packed::{Layout, Packed, floats, indices, pack_tokens},
+        tokenizer::Tokenizer,
+    },
 };
 
 /// A batch of examples in memory.
@@ -71,36 +76,91 @@ pub struct Loss {
     pub parts: Vec<(&'static str, Tensor)>,
 }
 
-/// The error of the predicted latent; with a mixture head, its cross-entropy; with a length predictor, its likelihood.
-pub fn denoiser(recipe: &DenoiserRecipe, model: &Model, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
-    let clean = batch.plans(model, batch.rows().map(|row| batch.targets.layout.span(row).collect()).collect());
-    let (layout, device) = (&clean.layout, clean.layout.device());
-    let plan_row = |row: usize| PlanRow {
-        source: (!rng.random_bool(recipe.condition_dropout)).then_some(row),
-        length: layout.lengths()[row],
-        distance: batch.distances[row],
-    };
-    let rows: Vec<PlanRow> = batch.rows().map(plan_row).collect();
-    let sigma = |_| match (recipe.log_normal_sigma, model.config.schedule) {
-        (Some([median, deviation]), _) => Ok(median * (deviation * rng.sample::<f64, _>(StandardNormal)).exp()),
-        (None, Schedule::Cosine { timesteps }) => Ok(cosine_sigma(rng.random_range(0..timesteps) as f64, timesteps)),
-        (None, Schedule::Geometric { .. }) => bail!("a geometric schedule needs denoiser.log_normal_sigma"),
-    };
-    let sigmas = batch.rows().map(sigma).collect::<Result<Vec<f64>>>()?;
-    let scale = floats(sigmas.iter().map(|&sigma| sigma as f32), device).index_select(0, &layout.sequence).unsqueeze(1);
-    let noisy = clean.values.addcmul(&clean.values.randn_like(), &scale);
-    let prediction = model.network.bind(&batch.sources, &rows)(&noisy, &sigmas);
+/// A batch's targets as plans, before and after noise.
+struct Noised {
+    clean: Packed,
+    /// `[T, D]`.
+    noisy: Tensor,
+    rows: Vec<PlanRow>,
+    sigmas: Vec<f64>,
+}
 
-    let error = (prediction.z0 - &clean.values).square().mean(Kind::Float);
-    let mut loss = Loss { total: error.shallow_clone(), parts: vec![("latent", error)] };
-    if let Some(mixture) = prediction.mixture {
-        let sources: Vec<&[u32]> =
-            rows.iter().map(|row| row.source.map_or(&[][..], |row| &batch.source_tokens[row])).collect();
-        let entropy =
-            mixture_entropy(&mixture.probabilities, &mixture.anchor_tokens, &sources, &batch.target_tokens, layout);
-        loss.total = loss.total * 3.0 + &entropy;
-        loss.parts.push(("token", entropy));
+impl Noised {
+    /// `dropout` is the share of rows that get the null source.
+    fn new(
+        log_normal_sigma: Option<[f64; 2]>,
+        dropout: f64,
+        model: &Model,
+        batch: &Loaded,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<Self> {
+        let clean = batch.plans(model, batch.rows().map(|row| batch.targets.layout.span(row).collect()).collect());
+        let (layout, device) = (&clean.layout, clean.layout.device());
+        let plan_row = |row: usize| PlanRow {
+            source: (!rng.random_bool(dropout)).then_some(row),
+            length: layout.lengths()[row],
+            distance: batch.distances[row],
+        };
+        let rows: Vec<PlanRow> = batch.rows().map(plan_row).collect();
+        let sigma = |_| match (log_normal_sigma, model.config.schedule) {
+            (Some([median, deviation]), _) => Ok(median * (deviation * rng.sample::<f64, _>(StandardNormal)).exp()),
+            (None, Schedule::Cosine { timesteps }) => {
+                Ok(cosine_sigma(rng.random_range(0..timesteps) as f64, timesteps))
+            }
+            (None, Schedule::Geometric { .. }) => bail!("a geometric schedule needs log_normal_sigma"),
+        };
+        let sigmas = batch.rows().map(sigma).collect::<Result<Vec<f64>>>()?;
+        let scale =
+            floats(sigmas.iter().map(|&sigma| sigma as f32), device).index_select(0, &layout.sequence).unsqueeze(1);
+        Ok(Self { noisy: clean.values.addcmul(&clean.values.randn_like(), &scale), clean, rows, sigmas })
     }
+
+    /// The error of the predicted latent and, with a mixture head, its cross-entropy, with each token's `weights` `[T]`.
+    fn loss(&self, prediction: Prediction, batch: &Loaded, weights: Option<Tensor>) -> Loss {
+        let error = (prediction.z0 - &self.clean.values).square().mean(Kind::Float);
+        let Some(Mixture { probabilities, anchor_tokens }) = prediction.mixture else {
+            return Loss { total: error.shallow_clone(), parts: vec![("latent", error)] };
+        };
+        let sources: Vec<&[u32]> =
+            self.rows.iter().map(|row| row.source.map_or(&[][..], |row| &batch.source_tokens[row])).collect();
+        let entropy =
+            mixture_entropy(&probabilities, &anchor_tokens, &sources, &batch.target_tokens, &self.clean.layout);
+        let entropy = weights.into_iter().fold(entropy, |entropy, weights| entropy * weights).mean(Kind::Float);
+        Loss { total: &error * 3.0 + &entropy, parts: vec![("latent", error), ("token", entropy)] }
+    }
+}
+
+/// The denoiser's loss, through the model's controller, which is shown each target's keywords near their places.
+pub fn controller(
+    recipe: &ControllerRecipe,
+
+    model: &Model,
+    tokenizer: &Tokenizer,
+    batch: &Loaded,
+    rng: &mut ChaCha8Rng,
+) -> Result<Loss> {
+    let controller = model.controllers.first().context("the model has no controller")?;
+    let noised = Noised::new(recipe.log_normal_sigma, 0.0, model, batch, rng)?;
+    let Noised { noisy, rows, sigmas, .. } = &noised;
+    let (mut masked, mut weights) = (Vec::new(), Vec::new());
+    for ((source, target), row) in batch.source_tokens.iter().zip(&batch.target_tokens).zip(rows) {
+        let spans = keywords::choose(tokenizer, source, target, recipe.random_spans, rng)?;
+        let jitter = || (recipe.jitter * rng.sample::<f64, _>(StandardNormal)).round() as isize;
+        masked.push(controller.mask(target, &spans, target.len(), jitter));
+        let weight = |at| if spans.iter().any(|span| span.contains(&at)) { recipe.keyword_weight as f32 } else { 1.0 };
+        weights.extend((0..row.length).map(weight));
+    }
+    let hints = controller.hints(&model.encoder, &model.network, &masked, rows);
+    let frozen = model.network.bind(&batch.sources, rows)(noisy, sigmas).z0;
+    let prediction = controller.bind(&batch.sources, rows, &hints)(&frozen, noisy, sigmas);
+    Ok(noised.loss(prediction, batch, Some(floats(weights, noisy.device()))))
+}
+
+/// The prediction's loss and, with a length predictor, its likelihood.
+pub fn denoiser(recipe: &DenoiserRecipe, model: &Model, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
+    let noised = Noised::new(recipe.log_normal_sigma, recipe.condition_dropout, model, batch, rng)?;
+    let prediction = model.network.bind(&batch.sources, &noised.rows)(&noised.noisy, &noised.sigmas);
+    let (mut loss, device) = (noised.loss(prediction, batch, None), noised.noisy.device());
     if let Some(predictor) = &model.network.lengths.predictor {
         let (mean, log_deviation) =
             predictor.forward(&batch.sources, &batch.rows().zip(batch.distances.clone()).collect::<Vec<_>>());
@@ -114,7 +174,7 @@ pub fn denoiser(recipe: &DenoiserRecipe, model: &Model, batch: &Loaded, rng: &mu
     Ok(loss)
 }
 
-/// Cross-entropy on the summed probability of every anchor and source row that holds the right token.
+/// Cross-entropy `[T]` on the summed probability of every anchor and source row that holds the right token.
 /// `probabilities` is `[T, anchors + S]`. A token that no component holds, and padding, add nothing.
 fn mixture_entropy(
     probabilities: &Tensor,
@@ -137,7 +197,7 @@ fn mixture_entropy(
         1,
     );
     let log_right = ((probabilities * &holds).sum_dim_intlist(1, false, Kind::Float) + 1e-20).log();
-    -(log_right * holds.any_dim(1, false)).mean(Kind::Float)
+    -(log_right * holds.any_dim(1, false))
 }
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
@@ -158,11 +218,7 @@ pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut 
     let scored = indices(batch.rows().flat_map(|row| states.layout.span(row).skip(1)), plans.layout.device());
     let vocabularies: Vec<Vec<u32>> =
         batch.rows().map(|row| [&*batch.source_tokens[row], &batch.target_tokens[row]].concat()).collect();
-    let shortlist = Shortlist::new(
-        decoder.head(),
-        model.config.decoder.shortlist,
-        &vocabularies.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-    );
+    let shortlist = Shortlist::new(decoder.head(), model.config.decoder.shortlist, &vocabularies);
     let column = shortlist.columns();
     let columns: Vec<Vec<u32>> =
         batch.target_tokens.iter().map(|tokens| tokens[1..].iter().map(|&id| column(id) as u32).collect()).collect();
@@ -228,6 +284,7 @@ fn flawed_plans(
         trajectories: &stops.iter().map(trajectory).collect::<Vec<_>>(),
         guidance: &vec![1.0; stops.len()],
         generators: &mut batch.rows().map(|_| ChaCha8Rng::from_rng(rng)).collect::<Vec<_>>(),
+        controls: &[],
     };
     let plans =
         sampling.run(&damaged.values.randn_like(), Some(damaged.values.shallow_clone()), &mut |_, _, _, _| Ok(()))?;

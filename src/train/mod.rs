@@ -1,4 +1,4 @@
-//! Trains a checkpoint from pairs, on the same modules that serve it.
+//! Trains a checkpoint or a controller from pairs, on the same modules that serve it.
 //!
 //! A run prepares the data, fits statistics, then trains the denoiser and the adapter in turn.
 //! It can be killed at any point: the same command goes on from its last save.
@@ -6,12 +6,14 @@
 mod batches;
 mod dataset;
 mod encodings;
+mod keywords;
 mod losses;
 mod meaning;
 mod optimizer;
 mod prepare;
 mod recipe;
 mod run;
+mod stages;
 mod state;
 mod statistics;
 
@@ -30,6 +32,8 @@ pub struct Options {
     pub validation: Option<Corpus>,
     /// Weights to start from.
     pub from: Option<Checkpoint>,
+    /// The name of a controller to train for `from`, in place of a checkpoint.
+    pub controller: Option<String>,
     /// A copy of the recipe's BART.
     pub base_model: Option<String>,
     pub out: PathBuf,

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::diffusion::{config::ModelConfig, schedule::Schedule};
+use crate::diffusion::{config::ModelConfig, controller_file::MAX_STRENGTH, schedule::Schedule};
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("compact", include_str!("../../models/recipes/compact.toml")),
@@ -26,6 +26,9 @@ pub struct Recipe {
     pub denoiser: DenoiserRecipe,
     /// Present exactly when the model has an adapter.
     pub adapter: Option<AdapterRecipe>,
+    /// Used only by a run that trains a controller, so it is no part of another run's fingerprint.
+    #[serde(skip_serializing)]
+    pub controller: Option<ControllerRecipe>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +72,22 @@ pub struct AdapterRecipe {
     pub swap: f64,
     /// The share of rows decoded without a plan.
     pub plan_dropout: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ControllerRecipe {
+    pub optimizer: OptimizerRecipe,
+    /// The share of examples whose keywords are random runs of words, not the longest ones.
+    pub random_spans: f64,
+    /// The deviation, in tokens, of a keyword's place in the hint from its place in the target.
+    pub jitter: f64,
+    /// How many times a keyword's token counts in the token loss.
+    pub keyword_weight: f64,
+    /// As the denoiser's. Keywords matter most at the high noise levels, where words are chosen.
+    pub log_normal_sigma: Option<[f64; 2]>,
+    /// Scales both zero layers when serving.
+    pub strength: f64,
 }
 
 /// A stage ends at `steps` or after `minutes` of training, whichever comes first.
@@ -150,7 +169,7 @@ impl Recipe {
     }
 
     fn validate(&self) -> Result<()> {
-        let Self { model, data, denoiser, adapter, .. } = self;
+        let Self { model, data, denoiser, adapter, controller, .. } = self;
         model.validate().context("model")?;
         ensure!(data.distance[0] <= data.distance[1], "data.distance must be [lowest, highest]");
         denoiser.optimizer.validate().context("denoiser.optimizer")?;
@@ -184,6 +203,21 @@ impl Recipe {
             ensure!(
                 is_share(adapter.swap) && is_share(adapter.plan_dropout),
                 "adapter.swap and plan_dropout must be from 0 to 1"
+            );
+        }
+        if let Some(controller) = controller {
+            controller.optimizer.validate().context("controller.optimizer")?;
+            ensure!(
+                is_share(controller.random_spans) && controller.jitter >= 0.0 && controller.keyword_weight >= 1.0,
+                "controller.random_spans must be from 0 to 1, jitter at least 0, and keyword_weight at least 1"
+            );
+            ensure!(
+                (0.0..=MAX_STRENGTH).contains(&controller.strength),
+                "controller.strength must be from 0 to {MAX_STRENGTH}"
+            );
+            ensure!(
+                controller.log_normal_sigma.is_none_or(|[median, deviation]| median > 0.0 && deviation >= 0.0),
+                "controller.log_normal_sigma must be positive"
             );
         }
         Ok(())

@@ -1,44 +1,37 @@
-//! The order of a run, and its training loop.
+//! The order of a run: prepare the pairs, then train a checkpoint or a controller.
 
 use std::{
     fs::{self, File},
     rc::Rc,
-    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
 use tch::Kind;
 
 use super::{
-    Options, Outcome,
-    batches::{Batches, by_length, mix},
-    dataset::Example,
-    key,
-    losses::{self, Loaded, Loss},
-    optimizer::AdamW,
+    Options, Outcome, key, losses,
     prepare::{Data, OutOfTime, prepare},
-    recipe::OptimizerRecipe,
-    state::{Position, STATE_FILE, State},
+    stages::{Run, Stage},
+    state::{STATE_FILE, State},
     statistics,
 };
 use crate::{
-    batching::Batch,
-    diffusion::{config::PlanLength, network::Network, reader::Reader},
-    engine::{Job, Model, Settings},
+    diffusion::{
+        checkpoint::Checkpoint,
+        controller::Controller,
+        controller_file::{ControllerConfig, ControllerFile},
+        network::Network,
+        reader::Reader,
+    },
+    engine::Model,
     nn::{
-        bart::Bart,
+        bart::{Bart, Encoder},
         hub::ModelId,
         params::{Store, share},
         tensor_file::Tensors,
         tokenizer::Tokenizer,
     },
 };
-
-const LOG_EVERY: Duration = Duration::from_secs(30);
-const VALIDATION_EXAMPLES: u64 = 200;
-const SAMPLES_SHOWN: u64 = 4;
 
 pub fn train(options: &Options) -> Result<Outcome> {
     let (recipe, device) = (&options.recipe, options.runtime.device);
@@ -54,68 +47,123 @@ pub fn train(options: &Options) -> Result<Outcome> {
         Err(error) if error.is::<OutOfTime>() => return Ok(Outcome::Paused),
         data => data?,
     };
+    tch::manual_seed(recipe.seed as i64);
+    let prepared = Prepared { options, bart, encoder, tokenizer, data, kind };
+    match &options.controller {
+        None => prepared.train_checkpoint(),
+        Some(name) => prepared.train_controller(name),
+    }
+}
 
-    let fingerprint = u128::from_le_bytes(key(&serde_json::to_string(&(recipe, data.digest))?)) as u64;
-    let state = match State::load(&options.work, fingerprint)? {
-        Some(state) => {
-            tracing::info!("resuming at step {} of stage {}", state.position.step, state.position.stage + 1);
-            state
-        }
-        None => {
+struct Prepared<'a> {
+    options: &'a Options,
+    bart: Bart,
+    encoder: Rc<Encoder>,
+    tokenizer: Tokenizer,
+    data: Data,
+    /// What linear layers compute in.
+    kind: Kind,
+}
+
+impl Prepared<'_> {
+    fn train_checkpoint(&self) -> Result<Outcome> {
+        let Self { options, bart, tokenizer, data, .. } = self;
+        let recipe = &options.recipe;
+        let (state, fingerprint) = self.resume(&serde_json::to_string(&(recipe, data.digest))?, || {
             let inherited = options.from.as_ref().map(|from| (share(&from.denoiser), share(&from.adapter)));
             let (mut denoiser, adapter) = inherited.unwrap_or_default();
-            statistics::fit(&recipe.model, &data, bart.config.vocab_size, &mut denoiser)?;
-            State { denoiser, adapter, ..State::default() }
-        }
-    };
+            statistics::fit(&recipe.model, data, bart.config.vocab_size, &mut denoiser)?;
+            Ok(State { denoiser, adapter, ..State::default() })
+        })?;
+        let (denoiser, adapter) = (self.trainable(state.denoiser), self.trainable(state.adapter));
+        let model = &Model {
+            config: recipe.model.clone(),
+            encoder: self.encoder.clone(),
+            network: Network::new(&recipe.model, &denoiser.root(), bart.config.d_model)?,
+            reader: Reader::new(&recipe.model, bart, &adapter.root())?,
+            controllers: Vec::new(),
+        };
 
-    tch::manual_seed(recipe.seed as i64);
-    let store = |tensors| Store::from_tensors(tensors, device).trainable().with_matmul_kind(kind);
-    let (denoiser, adapter) = (store(state.denoiser), store(state.adapter));
-    let network = Network::new(&recipe.model, &denoiser.root(), bart.config.d_model)?;
-    let model = Model {
-        config: recipe.model.clone(),
-        encoder,
-        network,
-        reader: Reader::new(&recipe.model, &bart, &adapter.root())?,
-    };
-
-    let mut stages = vec![Stage {
-        name: "denoiser",
-        recipe: &recipe.denoiser.optimizer,
-        parameters: &denoiser,
-        loss: Box::new(|batch, rng| losses::denoiser(&recipe.denoiser, &model, batch, rng)),
-    }];
-    stages.extend(recipe.adapter.as_ref().map(|recipe| Stage {
-        name: "adapter",
-        recipe: &recipe.optimizer,
-        parameters: &adapter,
-        loss: Box::new(|batch, rng| losses::adapter(recipe, &model, batch, rng)),
-    }));
-
-    let mut run = Run {
-        options,
-        data: &data,
-        model: &model,
-        tokenizer,
-        stores: [&denoiser, &adapter],
-        fingerprint,
-        position: state.position,
-    };
-    let mut moments = state.moments;
-    while let Some(stage) = stages.get(run.position.stage) {
-        if run.train(stage, std::mem::take(&mut moments))? == Outcome::Paused {
-            return Ok(Outcome::Paused);
-        }
-        run.position = Position { stage: run.position.stage + 1, ..Position::default() };
+        let mut stages = vec![Stage {
+            name: "denoiser",
+            recipe: &recipe.denoiser.optimizer,
+            parameters: &denoiser,
+            loss: Box::new(|batch, rng| losses::denoiser(&recipe.denoiser, model, batch, rng)),
+        }];
+        stages.extend(recipe.adapter.as_ref().map(|recipe| Stage {
+            name: "adapter",
+            recipe: &recipe.optimizer,
+            parameters: &adapter,
+            loss: Box::new(|batch, rng| losses::adapter(recipe, model, batch, rng)),
+        }));
+        let run = Run {
+            options,
+            data,
+            model,
+            tokenizer,
+            snapshot: &|| {
+                Ok(State { denoiser: denoiser.snapshot()?, adapter: adapter.snapshot()?, ..State::default() })
+            },
+            write: &|state, folder| Checkpoint::write(folder, &recipe.model, &state.denoiser, &state.adapter),
+            fingerprint,
+            position: state.position,
+        };
+        run.finish(&stages, state.moments)
     }
-    run.save(Tensors::new())?;
-    Ok(Outcome::Finished)
+
+    /// The checkpoint stays frozen. The state's `denoiser` holds the controller's parameters.
+    fn train_controller(&self, name: &str) -> Result<Outcome> {
+        let Self { options, bart, tokenizer, data, .. } = self;
+        let base = options.from.as_ref().context("a controller needs --from")?;
+        let recipe = options.recipe.controller.as_ref().context("the recipe has no [controller] table")?;
+        let inputs = serde_json::to_string(&(&options.recipe, recipe, &base.denoiser_hash, data.digest))?;
+        let (state, fingerprint) = self.resume(&inputs, || Ok(State::default()))?;
+
+        let config =
+            ControllerConfig { name: name.into(), mask_token: tokenizer.mask_token()?, strength: recipe.strength };
+        let store = self.trainable(share(&base.denoiser).into_iter().chain(state.denoiser).collect());
+        let controller = Controller::new(&base.config, &store.root(), bart.config.d_model, config.mask_token, 1.0)?;
+        let model = &Model { controllers: vec![controller], ..Model::load(base, bart, self.encoder.clone())? };
+        let stage = Stage {
+            name: "controller",
+            recipe: &recipe.optimizer,
+            parameters: &store,
+            loss: Box::new(|batch, rng| losses::controller(recipe, model, tokenizer, batch, rng)),
+        };
+        let run = Run {
+            options,
+            data,
+            model,
+            tokenizer,
+            snapshot: &|| Ok(State { denoiser: store.parameters(), ..State::default() }),
+            write: &|state, folder| ControllerFile::write(folder, &config, base, &state.denoiser),
+            fingerprint,
+            position: state.position,
+        };
+        run.finish(&[stage], state.moments)
+    }
+
+    /// The saved state of the run that `inputs` describe, or else a `fresh` one; and that run's fingerprint.
+    fn resume(&self, inputs: &str, fresh: impl FnOnce() -> Result<State>) -> Result<(State, u64)> {
+        let fingerprint = u128::from_le_bytes(key(inputs)) as u64;
+        let saved = State::load(&self.options.work, fingerprint)?.inspect(|State { position, .. }| {
+            tracing::info!("resuming at step {} of stage {}", position.step, position.stage + 1)
+        });
+        Ok((saved.map_or_else(fresh, Ok)?, fingerprint))
+    }
+
+    fn trainable(&self, tensors: Tensors) -> Store {
+        Store::from_tensors(tensors, self.options.runtime.device).trainable().with_matmul_kind(self.kind)
+    }
 }
 
 /// Checks what can be checked before any long work. The returned lock keeps a second run out.
 fn claim_folders(options: &Options) -> Result<File> {
     let Options { out, work, cache, recipe, .. } = options;
+    ensure!(
+        options.controller.is_none() || recipe.controller.is_some(),
+        "--controller needs a recipe with a [controller] table"
+    );
     if let Some(from) = &options.from {
         let (old, new) = (&from.config, &recipe.model);
         ensure!(
@@ -136,160 +184,4 @@ fn claim_folders(options: &Options) -> Result<File> {
     let lock = File::create(work.join("lock"))?;
     lock.try_lock().map_err(|_| anyhow!("another run is using {}", work.display()))?;
     Ok(lock)
-}
-
-type LossFn<'a> = Box<dyn Fn(&Loaded, &mut ChaCha8Rng) -> Result<Loss> + 'a>;
-
-struct Stage<'a> {
-    name: &'static str,
-    recipe: &'a OptimizerRecipe,
-    parameters: &'a Store,
-    loss: LossFn<'a>,
-}
-
-struct Run<'a> {
-    options: &'a Options,
-    data: &'a Data,
-    model: &'a Model,
-    tokenizer: Tokenizer,
-    /// The denoiser's and the adapter's.
-    stores: [&'a Store; 2],
-    fingerprint: u64,
-    position: Position,
-}
-
-impl Run<'_> {
-    fn train(&mut self, stage: &Stage, moments: Tensors) -> Result<Outcome> {
-        let recipe = stage.recipe;
-        let seed = mix(self.options.recipe.seed) ^ self.position.stage as u64;
-        let mut batches =
-            Batches::new(&self.data.train, seed, recipe.batch_tokens, self.padded(), self.position.place)?;
-        let mut optimizer = AdamW::new(stage.parameters.parameters(), moments, recipe.weight_decay);
-        let (mut logged, mut saved, mut recent) = (Instant::now(), Instant::now(), Averages::default());
-        loop {
-            let (started, Position { step, seconds, .. }) = (Instant::now(), self.position);
-            let progress = recipe.progress(step, seconds);
-            if progress >= 1.0 {
-                return self.validate(stage).map(|()| Outcome::Finished);
-            }
-            let mut rng = seed_step(mix(seed) ^ step);
-            for _ in 0..recipe.accumulate {
-                let examples = batches.draw()?;
-                let loss = self.loss(stage, &examples, &mut rng)?;
-                recent.add(&loss, examples.len())?;
-                (loss.total / recipe.accumulate as f64).backward();
-                self.position.examples += examples.len() as u64;
-            }
-            optimizer.step(step + 1, recipe.rate(step, progress));
-            let seconds = seconds + started.elapsed().as_secs_f64();
-            self.position = Position { step: step + 1, seconds, place: batches.place, ..self.position };
-
-            if step == 0 || logged.elapsed() >= LOG_EVERY {
-                let examples = self.position.examples;
-                let (epochs, speed) = (examples as f64 / self.data.train.len() as f64, examples as f64 / seconds);
-                let losses = std::mem::take(&mut recent);
-                tracing::info!(
-                    "{} {:.0}%: step {}, epoch {epochs:.2}, {speed:.0} examples/s, {losses}",
-                    stage.name,
-                    100.0 * progress,
-                    step + 1
-                );
-                logged = Instant::now();
-            }
-            if self.options.is_out_of_time() {
-                return self.save(optimizer.moments()).map(|()| Outcome::Paused);
-            }
-            if saved.elapsed() >= self.options.save_every {
-                self.save(optimizer.moments())?;
-                self.validate(stage)?;
-                saved = Instant::now();
-            }
-        }
-    }
-
-    fn padded(&self) -> Option<usize> {
-        (self.model.config.plan_length == PlanLength::Padded).then_some(self.model.config.max_tokens)
-    }
-
-    fn loss(&self, stage: &Stage, examples: &[Example], rng: &mut ChaCha8Rng) -> Result<Loss> {
-        (stage.loss)(&Loaded::new(examples, &self.data.encodings, self.model)?, rng)
-    }
-
-    /// Logs the loss on held-out pairs, under the same noise each time, and a few samples.
-    fn validate(&self, stage: &Stage) -> Result<()> {
-        let _no_gradients = tch::no_grad_guard();
-        let Data { train, validation, encodings, .. } = self.data;
-        let (set, name) =
-            if validation.len() > 0 { (validation, "validation") } else { (train, "training pairs (none held out)") };
-        let (mut rng, mut averages) = (seed_step(0), Averages::default());
-        for examples in by_length(set.spread(VALIDATION_EXAMPLES)?, stage.recipe.batch_tokens, self.padded()) {
-            averages.add(&self.loss(stage, &examples, &mut rng)?, examples.len())?;
-        }
-        tracing::info!("{} step {}, on {name}: {averages}", stage.name, self.position.step);
-
-        let config = &self.model.config;
-        let job = |example: &Example| {
-            Ok(Job::new(0, config, encodings.tokens(example.source)?.into(), Settings::defaults(config), 0, 0))
-        };
-        let jobs = set.spread(SAMPLES_SHOWN)?.iter().map(job).collect::<Result<Vec<_>>>()?;
-        for (job, sample) in
-            jobs.iter().zip(self.model.run(&jobs.iter().collect::<Vec<_>>(), &mut Batch::standalone())?)
-        {
-            tracing::info!(
-                "  {:?} → {:?}",
-                self.tokenizer.decode(&job.source)?,
-                self.tokenizer.decode(&sample.tokens)?
-            );
-        }
-        Ok(())
-    }
-
-    fn save(&self, moments: Tensors) -> Result<()> {
-        let Options { work, out, recipe, .. } = self.options;
-        let state = State {
-            position: self.position,
-            denoiser: self.stores[0].snapshot()?,
-            adapter: self.stores[1].snapshot()?,
-            moments,
-        };
-        state.save(work, self.fingerprint).with_context(|| format!("cannot save the run in {}", work.display()))?;
-        state.export(&recipe.model, out).with_context(|| format!("cannot write the checkpoint {}", out.display()))
-    }
-}
-
-/// Seeds libtorch and returns a generator, so that a step draws the same whether or not the run was interrupted.
-fn seed_step(seed: u64) -> ChaCha8Rng {
-    tch::manual_seed((mix(seed) >> 1) as i64);
-    ChaCha8Rng::seed_from_u64(seed)
-}
-
-/// Running means of a loss's parts, over examples.
-#[derive(Default)]
-struct Averages {
-    sums: Vec<(&'static str, f64)>,
-    examples: usize,
-}
-
-impl Averages {
-    fn add(&mut self, loss: &Loss, examples: usize) -> Result<()> {
-        self.sums.resize(loss.parts.len(), ("", 0.0));
-        for (sum, (name, value)) in self.sums.iter_mut().zip(&loss.parts) {
-            let value = value.double_value(&[]);
-            ensure!(
-                value.is_finite(),
-                "the {name} loss is no longer finite; the last save is intact, and a lower learning_rate may help"
-            );
-            *sum = (name, sum.1 + value * examples as f64);
-        }
-        self.examples += examples;
-        Ok(())
-    }
-}
-
-impl std::fmt::Display for Averages {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let parts: Vec<String> =
-            self.sums.iter().map(|(name, sum)| format!("{name} loss {:.3}", sum / self.examples as f64)).collect();
-        f.write_str(&parts.join(", "))
-    }
 }

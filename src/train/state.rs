@@ -9,10 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tch::Tensor;
 
 use super::batches::Place;
-use crate::{
-    diffusion::{checkpoint::Checkpoint, config::ModelConfig},
-    nn::tensor_file::{self, TensorFile, Tensors},
-};
+use crate::nn::tensor_file::{self, TensorFile, Tensors};
 
 pub const STATE_FILE: &str = "state.safetensors";
 
@@ -84,29 +81,29 @@ impl State {
         tensor_file::write(&partial, &tensors)?;
         Ok(fs::rename(partial, work.join(STATE_FILE))?)
     }
+}
 
-    /// Writes the checkpoint beside `out`, then swaps the two folders.
-    pub fn export(&self, config: &ModelConfig, out: &Path) -> Result<()> {
-        let partial = out.with_added_extension("partial");
-        fs::create_dir_all(&partial)?;
-        Checkpoint::write(&partial, config, &self.denoiser, &self.adapter)?;
-        File::open(&partial)?.sync_all()?;
-        if fs::rename(&partial, out).is_ok() {
-            return Ok(());
-        }
-        let (here, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
-        let swapped = rustix::fs::renameat_with(here, &partial, here, out, exchange).is_ok();
-        // After a swap, `partial` holds the old files and any that the user put beside them, which move back.
-        // Where the file system cannot swap, the new files move one by one, and the hashes expose a mix.
-        for entry in fs::read_dir(&partial)? {
-            let entry = entry?;
-            let destination = out.join(entry.file_name());
-            if swapped && destination.exists() {
-                fs::remove_file(entry.path())?
-            } else {
-                fs::rename(entry.path(), destination)?
-            }
-        }
-        Ok(fs::remove_dir(partial)?)
+/// Lets `write` fill a folder beside `out`, then swaps the two.
+pub fn replace_folder(out: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let partial = out.with_added_extension("partial");
+    fs::create_dir_all(&partial)?;
+    write(&partial)?;
+    File::open(&partial)?.sync_all()?;
+    if fs::rename(&partial, out).is_ok() {
+        return Ok(());
     }
+    let (here, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
+    let swapped = rustix::fs::renameat_with(here, &partial, here, out, exchange).is_ok();
+    // After a swap, `partial` holds the old files and any that the user put beside them, which move back.
+    // Where the file system cannot swap, the new files move one by one, and the hashes expose a mix.
+    for entry in fs::read_dir(&partial)? {
+        let entry = entry?;
+        let destination = out.join(entry.file_name());
+        if swapped && destination.exists() {
+            fs::remove_file(entry.path())?
+        } else {
+            fs::rename(entry.path(), destination)?
+        }
+    }
+    Ok(fs::remove_dir(partial)?)
 }

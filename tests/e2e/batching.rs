@@ -34,13 +34,15 @@ fn a_seed_gives_the_same_text_alone_and_inside_a_mixed_batch() {
         json!({"text": "The train to the airport leaves from the second platform every hour.", "n": 2, "seed": 1, "raw": true, "beams": 3}),
         json!({"text": ["Okay.", "I lost my card."], "n": 3, "seed": 2, "raw": true, "sampler": "ddpm", "steps": 9, "guidance_scale": 2}),
         json!({"text": "Where is my parcel?", "n": 1, "seed": 3, "raw": true, "sampler": "ddim", "steps": 3, "diversity": 1, "trace": true}),
+        json!({"text": ["Where is my parcel?", "I lost my card."], "keywords": ["parcel"], "n": 2, "seed": 4, "raw": true, "steps": 4}),
+        json!({"text": "The shop opens late.", "keywords": "auto", "n": 2, "seed": 5, "raw": true, "guidance_scale": 2}),
     ];
     let alone: Vec<Value> = bodies.iter().map(|body| server.paraphrase(body)).collect();
 
     let (blocker, batches) = (occupy(&server), server.metric("batch_size_count"));
     let together: Vec<Value> = std::thread::scope(|scope| {
         let clients: Vec<_> = bodies.iter().map(|body| scope.spawn(|| server.paraphrase(body))).collect();
-        wait_until("all 13 samples wait", || server.metric("queue_depth") == 14.0);
+        wait_until("all 19 samples wait", || server.metric("queue_depth") == 20.0);
         drop(blocker);
         clients.into_iter().map(|client| client.join().unwrap()).collect()
     });

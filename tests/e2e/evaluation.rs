@@ -32,6 +32,27 @@ fn a_checkpoint_is_scored_on_what_the_server_returns_whatever_the_references() {
 }
 
 #[test]
+fn checked_replies_and_steered_samples_are_the_servers() {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = |name: &str, args: [&str; 2]| {
+        let report = reports(eval(folder.path(), SOURCES).args(args).args(["--save-outputs", name])).remove(0);
+        (fs::read_to_string(folder.path().join(name)).unwrap(), report)
+    };
+    let served = |body: Value| -> String {
+        let reply = server().paraphrase(&body);
+        [0, 1].map(|at| texts(&reply["results"][at]).join("\t") + "\n").concat()
+    };
+    let (replies, report) = saved("checked.txt", ["--checked", "2"]);
+    assert_eq!(replies, served(json!({"text": SOURCES, "n": 2, "seed": 0})));
+    assert_eq!(report["full_replies"], 50.0 * replies.matches('\t').count() as f64);
+    let steered = served(json!({"text": SOURCES, "n": 1, "seed": 0, "raw": true, "keywords": "auto"}));
+    assert_eq!(saved("steered.txt", ["--keywords", "auto"]).0, steered);
+
+    fs::write(folder.path().join("half.txt"), "It was POSTPONED.\nHow can I cook?\n").unwrap();
+    assert_eq!(reports(eval(folder.path(), SOURCES).args(["--outputs", "half.txt"]))[0]["keyword_recall"], 50.0);
+}
+
+#[test]
 fn a_trace_is_scored_step_by_step_and_the_plan_can_be_hidden() {
     let folder = tempfile::tempdir().unwrap();
     let steps = reports(eval(folder.path(), SOURCES).args(["--trace", "--steps", "3"]));

@@ -1,9 +1,11 @@
 //! The binary as users meet it: through its command line and a real socket, with the real models.
 
 mod batching;
+mod checks;
 mod errors;
 mod evaluation;
 mod harness;
+mod keywords;
 mod paraphrase;
 mod routes;
 mod startup;

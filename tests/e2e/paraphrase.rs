@@ -24,7 +24,7 @@ fn a_sentence_gets_new_wordings_on_its_subject() {
         let text = paraphrase["text"].as_str().unwrap();
         assert!((text.contains("meeting") || text.contains("members")) && letters(text) != letters(SENTENCE), "{text}");
         assert!((0.01..0.9).contains(&paraphrase["edit_distance"].as_f64().unwrap()));
-        assert!(paraphrase["jaccard_distance"].is_f64());
+        assert!(paraphrase["jaccard_distance"].is_f64() && paraphrase["meaning"].as_f64() > Some(0.9));
     }
 }
 
@@ -39,16 +39,16 @@ fn a_drawn_seed_is_returned_and_repeats_the_reply() {
 
 #[test]
 fn a_shortfall_is_explained_and_no_two_results_are_alike() {
-    let reply = server().paraphrase(&json!({"text": ["Turn it off.", "Okay."], "n": 24, "diversity": 0, "seed": 1}));
+    let reply = server().paraphrase(&json!({"text": ["Turn it off.", "Okay."], "n": 10, "diversity": 0, "seed": 1}));
     for result in reply["results"].as_array().unwrap() {
         let found = texts(result);
         let distinct: HashSet<String> =
             found.iter().chain([&result["text"].as_str().unwrap()]).map(|t| letters(t)).collect();
         assert_eq!(distinct.len(), found.len() + 1, "{found:?}");
         let note = note(result, "fewer_than_requested");
-        assert!(note["message"].as_str().unwrap().starts_with(&format!("{} of 24: ", found.len())));
+        assert!(note["message"].as_str().unwrap().starts_with(&format!("{} of 10: ", found.len())));
         let dropped: u64 = note["dropped"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
-        assert_eq!(dropped as usize + found.len(), 100, "the whole budget was drawn and accounted for");
+        assert_eq!(dropped as usize + found.len(), 110, "the whole budget was drawn and accounted for");
     }
 }
 
@@ -98,7 +98,7 @@ fn a_trace_has_every_step_and_does_not_change_the_sample() {
     body["trace"] = json!(true);
     let traced = server.paraphrase(&body)["results"][0].take();
     assert_eq!(texts(&traced), texts(&plain));
-    assert!(plain["paraphrases"][0].get("trace").is_none());
+    assert!(["trace", "meaning"].iter().all(|field| plain["paraphrases"][0].get(field).is_none()));
     for sample in traced["paraphrases"].as_array().unwrap() {
         let trace = sample["trace"].as_array().unwrap();
         assert_eq!(trace.len(), 4);

@@ -123,16 +123,22 @@ fn a_format_1_checkpoint_still_gives_its_recorded_reply() {
 }
 
 #[test]
-fn a_half_precision_copy_of_bart_serves() {
+fn half_precision_copies_of_the_models_serve() {
     let folder = tempfile::tempdir().unwrap();
     crate::run(paraphrased().args(["download", "--copy-to"]).arg(folder.path()), 0);
     let copy = folder.path().join("facebook/bart-base");
     assert!(fs::metadata(copy.join("model.safetensors")).unwrap().len() < 300_000_000);
+    let meaning = folder.path().join("cross-encoder/nli-MiniLM2-L6-H768");
+    let halved = Server::start(&["--base-model", copy.to_str().unwrap(), "--meaning-model", meaning.to_str().unwrap()]);
     let body = json!({"text": "Where is my parcel?", "seed": 1});
-    assert_eq!(
-        Server::start(&["--base-model", copy.to_str().unwrap()]).paraphrase(&body),
-        crate::server().paraphrase(&body)
-    );
+    let [found, expected] = [&halved, &*crate::server()].map(|server| server.paraphrase(&body)["results"][0].take());
+    assert_eq!(crate::texts(&found), crate::texts(&expected));
+}
+
+#[test]
+fn a_meaning_model_that_is_no_classifier_is_refused() {
+    let message = failure(paraphrased().args(["serve", "--port", "0", "--meaning-model", "facebook/bart-base"]));
+    assert!(message.contains("meaning model") && message.contains("no entailment label"), "{message}");
 }
 
 #[test]

@@ -33,7 +33,7 @@ const TINY_COMPACT: [&str; 10] = [
 ];
 
 /// The command, on [`PAIRS`] in `folder`, writing to `folder/out`.
-fn train(folder: &Path, out: &str, recipe: &str, settings: &[&str]) -> Command {
+pub fn train(folder: &Path, out: &str, recipe: &str, settings: &[&str]) -> Command {
     let pairs = folder.join("pairs.csv");
     if !pairs.exists() {
         fs::write(&pairs, PAIRS.iter().fold("source,target\n".to_owned(), |file, (a, b)| format!("{file}{a},{b}\n")))

@@ -1,0 +1,331 @@
+//! The changes of meaning that a small entailment model lets through: who, whether, when, in which role, and what is left out.
+//!
+//! Each rule errs toward dropping. Losing a good paraphrase costs a sample; passing a bad one poisons a data set.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rust_stemmers::{Algorithm, Stemmer};
+
+use crate::text::words::{ARTICLES, AUXILIARIES, QUESTION_WORDS, expanded, is_function_word, is_in};
+
+const NEGATIONS: &str = "not no never nothing nobody none neither nowhere without unable";
+/// Words that a rewording may add or drop without adding or dropping anything.
+const LIGHT_WORDS: &str = "way ways best good want wants like need needs please get gets got make makes made go \
+    goes going went take takes took taken taking getting making give gives gave given people person thing things able possible really quite \
+    actually kind bit lot order due reason time now something someone own yet";
+
+/// First person singular and plural, second person, masculine, feminine, third person plural.
+const PERSONS: [&str; 6] = [
+    "i me my mine myself",
+    "we us our ours ourselves",
+    "you your yours yourself yourselves",
+    "he him his himself",
+    "she her hers herself",
+    "they them their theirs themselves",
+];
+
+/// Markers, and weaker ones. Where either text has a marker, the other needs one of either sort.
+const STATEMENT_MARKERS: [(&str, &str); 4] = [
+    ("will|shall", "going to|gonna|about to|plan|plans|intend|intends"),
+    (
+        "can|could|may|might",
+        "able|unable|possible|impossible|possibly|perhaps|maybe|probably|allowed|allow|allows|let|lets|managed|how",
+    ),
+    ("must|should|have to|has to|had to", "need|needs|needed|ought|necessary|required|supposed|got to|better|time to"),
+    ("would", "want|wants|wish|could|used to|going to|prefer|had"),
+];
+const MARKERS: [(&str, &str); 20] = [
+    ("also|as well|additionally|moreover|furthermore|in addition", "too|besides|either|along with"),
+    ("if|unless", "whether|in case|provided|as long as|in the event|otherwise"),
+    (
+        "because|due to",
+        "since|as|so|reason|result|cause|caused|why|thanks to|from|for|therefore|owing to|out of|led|made",
+    ),
+    ("but|however|although|though|despite", "yet|while|still|nevertheless|nonetheless|except|in spite of|whereas"),
+    ("or", "whether|nor|either|otherwise"),
+    ("before|prior to", "until|by|earlier|ahead|previous|previously|ago|ever|first|advance|already|past"),
+    ("after", "following|once|when|later|since|afterwards|then|past"),
+    ("only", "just|alone|sole|solely|merely|but|single|no more than"),
+    ("again", "back|more|another|repeat|repeated|anymore"),
+    (
+        "all|every|always|everything|everyone|everybody",
+        "each|whole|entire|entirely|completely|constantly|any|anything|anyone|whatever|both|daily|throughout|ever",
+    ),
+    ("now", "currently|current|present|moment|today|nowadays|far|days|immediately|away|already|anymore"),
+    ("today", "now|nowadays|this day|these days"),
+    ("one of", "among|a|an|one"),
+    ("tomorrow", "next day"),
+    ("yesterday", "day before|previous day"),
+    (
+        "at least|more than|over #|above #",
+        "minimum|no less than|or more|exceed|exceeds|exceeded|longer than|greater than",
+    ),
+    ("at most|less than|fewer than|up to #|under #", "maximum|no more than|or less|below|as many as|as much as"),
+    (
+        "approximately|roughly|about #|around #|nearly|almost",
+        "about|around|some|or so|close to|estimated|practically|virtually",
+    ),
+    ("too", "also|as well|either|overly|so|very|excessively|enough|addition"),
+    ("still", "yet|continue|continues|remain|remains|nevertheless|however|even|keep|keeps"),
+];
+/// What a question asks for.
+const QUESTION_MARKERS: [(&str, &str); 5] = [
+    ("why|how come", "reason|reasons|what for|cause|causes|caused|makes|made|purpose"),
+    ("where", "place|places|location|which way"),
+    ("who|whom|whose", "which|person|that|what"),
+    ("when", "what time|what day|what date|what year|how soon|while|if|as|once|after"),
+    ("how many|how much|how long|how often|how old|how far", "number|amount|price|cost|age|length|distance|duration"),
+];
+/// Stems of words that fit the same sentences and say different things. None may take its partner's place.
+const RIVALS: [(&str, &str); 23] = [
+    ("on", "off"),
+    ("up", "down"),
+    ("pick", "buy bought purchas"),
+    ("pay paid", "charg earn receiv cost owe"),
+    ("buy bought purchas", "sell sold rent"),
+    ("lend lent", "borrow"),
+    ("teach taught", "learn learnt studi"),
+    ("send sent ship", "receiv arriv deliv get got"),
+    ("give gave given", "receiv"),
+    ("postpon delay suspend paus", "cancel"),
+    ("fix repair", "replac chang"),
+    ("win won", "lose lost"),
+    ("open", "close shut"),
+    ("start begin began", "stop end finish"),
+    ("arriv enter", "leav left depart"),
+    ("upload", "download"),
+    ("import", "export"),
+    ("deposit", "withdraw withdrew"),
+    ("increas rise rose rais higher more", "decreas fall fell reduc lower less fewer"),
+    ("add", "remov delet"),
+    ("earli earlier", "late later"),
+    ("ask", "answer tell told"),
+    ("injur hurt wound", "kill die dead"),
+];
+/// Padding that a candidate may have only if its source does.
+const FILLERS: &str = "for now|for example|for instance|in the meantime|in any way|for a while|of course|in fact|in this case|\
+    at all|and so on|etc|anyway|in general|by the way|at the same time|in the end|at the moment|in the future|in the first place|\
+    in the world|in life|anytime|first of all|on the other hand|you know what|as a whole|in this regard";
+
+/// A plain sentence's words, arranged for comparing.
+pub(in crate::pipeline) struct Profile {
+    /// In lower case, with contractions written out.
+    words: Vec<String>,
+    /// The words between spaces, with `#` for each number in digits.
+    line: String,
+    /// How often each content word's stem occurs, and whether the word is light.
+    stems: BTreeMap<String, (usize, bool)>,
+    is_question: bool,
+    has_names: bool,
+}
+
+/// `word` is in lower case.
+pub(in crate::pipeline) fn is_content(word: &str) -> bool {
+    !is_function_word(word) && !is_in(NEGATIONS, word)
+}
+
+impl Profile {
+    pub fn new(text: &str, has_names: bool) -> Self {
+        // "No," answers a question, and negates nothing in its own sentence.
+        let words = expanded(&text.strip_prefix("No,").map_or(text.into(), |rest| format!("Nope,{rest}")));
+        let stemmer = Stemmer::create(Algorithm::English);
+        let mut stems = BTreeMap::new();
+        for word in words.iter().filter(|word| is_content(word)) {
+            stems.entry(stemmer.stem(word).into_owned()).or_insert((0, is_in(LIGHT_WORDS, word))).0 += 1;
+        }
+        let masked: Vec<&str> =
+            words.iter().map(|word| if word.starts_with(char::is_numeric) { "#" } else { word }).collect();
+        Self { line: format!(" {} ", masked.join(" ")), words, stems, is_question: text.contains('?'), has_names }
+    }
+
+    /// Whether it holds any of `phrases`, which bars separate.
+    fn has(&self, phrases: &str) -> bool {
+        let is_whole = |(at, found): (usize, &str)| {
+            self.line[..at].ends_with(' ') && self.line[at + found.len()..].starts_with(' ')
+        };
+        phrases.split('|').any(|phrase| self.line.match_indices(phrase).any(is_whole))
+    }
+
+    fn count(&self, list: &str) -> usize {
+        self.words.iter().filter(|word| is_in(list, word)).count()
+    }
+
+    fn agrees(&self, other: &Self, markers: &[(&str, &str)]) -> bool {
+        let is_answered =
+            |a: &Self, b: &Self, (strong, weak): &(&str, &str)| !a.has(strong) || b.has(strong) || b.has(weak);
+        markers.iter().all(|marker| is_answered(self, other, marker) && is_answered(other, self, marker))
+    }
+
+    /// Whether a rewording will need `word`, in lower case, or one of the few that can stand for it.
+    pub fn needs(word: &str) -> bool {
+        let mut markers = MARKERS.iter().chain(&QUESTION_MARKERS);
+        [NEGATIONS, QUESTION_WORDS].iter().chain(&PERSONS).any(|list| is_in(list, word))
+            || markers.any(|(strong, _)| strong.split('|').any(|marker| marker == word))
+    }
+
+    /// Single words, in lower case, that seldom or never stand in a rewording that passes.
+    pub fn forbidden_words(&self) -> Vec<&'static str> {
+        let persons = (0..PERSONS.len())
+            .filter(|&person| !self.may_mention(person))
+            .flat_map(|person| PERSONS[person].split(' '));
+        let markers = if self.is_question { QUESTION_MARKERS.as_slice() } else { &STATEMENT_MARKERS };
+        let absent = markers.iter().chain(&MARKERS).filter(|(strong, weak)| !self.has(strong) && !self.has(weak));
+        let negations = NEGATIONS.split(' ').filter(|_| self.count(NEGATIONS) == 0);
+        persons
+            .chain(self.may_be_command().then_some("i"))
+            .chain(negations)
+            .chain(absent.flat_map(|(strong, _)| strong.split('|')).filter(|marker| !marker.contains(' ')))
+            .collect()
+    }
+
+    /// A question stays a question of its kind, a statement a statement, and a command a request.
+    pub fn asks_the_same(&self, candidate: &Self) -> bool {
+        if self.is_question || candidate.is_question {
+            let is_open = |text: &Self| text.count(QUESTION_WORDS) > 0;
+            let opens_with = |text: &Self, list| text.words.first().is_some_and(|word| is_in(list, word));
+            let flips = |a: &Self, b: &Self| opens_with(a, QUESTION_WORDS) && !is_open(b);
+            return self.is_question == candidate.is_question
+                && !flips(self, candidate)
+                && !(opens_with(self, AUXILIARIES) && flips(candidate, self))
+                && (is_open(self) || self.agrees(candidate, &STATEMENT_MARKERS[1..3]))
+                && self.agrees(candidate, &QUESTION_MARKERS);
+        }
+        !(self.may_be_command() && candidate.has("i") && !candidate.has("want|need|would like"))
+    }
+
+    fn may_be_command(&self) -> bool {
+        !self.is_question && self.words.first().is_some_and(|word| is_content(word)) && !self.has("i|me")
+    }
+
+    /// Whether it uses a content word more often than `source` does.
+    pub fn repeats(&self, source: &Self) -> bool {
+        self.stems.iter().any(|(stem, &(count, _))| count > source.stems.get(stem).map_or(1, |own| own.0))
+    }
+
+    pub fn says_the_same(&self, candidate: &Self) -> bool {
+        self.count(NEGATIONS) == candidate.count(NEGATIONS)
+            && self.keeps_persons(candidate)
+            && self.keeps_tense(candidate)
+            && (self.is_question || self.agrees(candidate, &STATEMENT_MARKERS))
+            && self.agrees(candidate, &MARKERS)
+            && FILLERS.split('|').all(|filler| self.has(filler) || !candidate.has(filler))
+            && !self.takes_a_rival(candidate)
+            && self.keeps_content(candidate)
+            && self.keeps_roles(candidate)
+            && self.keeps_owners(candidate)
+            && !self.turns_passive_in_place(candidate)
+    }
+
+    /// A name may turn into "he" or "she", unless the sentence has the other. Any plural may turn into "they".
+    fn may_mention(&self, person: usize) -> bool {
+        let has = |person: usize| self.count(PERSONS[person]) > 0;
+        has(person) || person == 5 || person >= 3 && self.has_names && !has(3) && !has(4)
+    }
+
+    fn keeps_persons(&self, candidate: &Self) -> bool {
+        // The "I" of "How do I" is anyone, and "Can you tell me" is only polite.
+        let is_nobody = |person: usize| match person {
+            0 => self.is_question && !self.has("my|mine|myself") && self.has("how|what|where|tell me"),
+            2 => self.has("can you|could you|do you know|how do you") && !self.has("your|yours"),
+            _ => false,
+        };
+        let is_kept = |person: usize| match candidate.count(PERSONS[person]) {
+            0 => self.count(PERSONS[person]) == 0 || is_nobody(person),
+            _ => self.may_mention(person),
+        };
+        let subjects = "i we you he she";
+        let hands_over =
+            |a: &Self, b: &Self| b.count(subjects) < a.count(subjects) && b.count("it they") > a.count("it they");
+        (0..PERSONS.len()).all(is_kept) && !hands_over(self, candidate) && !hands_over(candidate, self)
+    }
+
+    fn keeps_tense(&self, candidate: &Self) -> bool {
+        let tense = |text: &Self| (text.count("am is are do does") > 0, text.count("was were did had") > 0);
+        let is_now_was = self.has("is|are")
+            && !self.has("was|were|has|have")
+            && candidate.has("was|were")
+            && !candidate.has("is|are");
+        !is_now_was
+            && !matches!(
+                (tense(self), tense(candidate)),
+                ((true, false), (false, true)) | ((false, true), (true, false))
+            )
+    }
+
+    /// Whether it lacks the "be" of `source`, with nothing that could be a verb in its place.
+    pub fn lacks_the_verb(&self, source: &Self) -> bool {
+        let may_be_verb = |word: &String| {
+            is_in(AUXILIARIES, word) || !source.words.contains(word) && (word.ends_with('s') || word.ends_with("ed"))
+        };
+        // A passive with its agent can turn active without a new word.
+        source.has("is|are") && !source.has("by") && !self.words.iter().any(may_be_verb)
+    }
+
+    /// The content words that `other` lacks: all of them, and those that are not light.
+    fn beyond(&self, other: &Self) -> (usize, usize) {
+        let own = || self.stems.iter().filter(|(stem, _)| !other.stems.contains_key(*stem));
+        (own().count(), own().filter(|(_, (_, is_light))| !is_light).count())
+    }
+
+    pub fn changed_words(&self, candidate: &Self) -> usize {
+        self.beyond(candidate).1 + candidate.beyond(self).1
+    }
+
+    fn takes_a_rival(&self, candidate: &Self) -> bool {
+        let alone_has = |a: &Self, b: &Self, stems: &str| {
+            let holds = |text: &Self, stem| text.stems.contains_key(stem) || text.has(stem);
+            stems.split(' ').any(|stem| holds(a, stem) && !holds(b, stem))
+        };
+        let trades = |lost, gained| alone_has(self, candidate, lost) && alone_has(candidate, self, gained);
+        RIVALS.iter().any(|(a, b)| trades(a, b) || trades(b, a))
+    }
+
+    /// Words may be exchanged, but no more than one may be merely dropped or added.
+    fn keeps_content(&self, candidate: &Self) -> bool {
+        let ((lost, weighty_lost), (gained, weighty_gained)) = (self.beyond(candidate), candidate.beyond(self));
+        let is_paid_for = |weighty: usize, exchanged: usize| weighty <= exchanged + 1;
+        is_paid_for(weighty_lost, gained) && is_paid_for(weighty_gained, lost)
+    }
+
+    /// Each content word that occurs once, without a plural's ending, and the word before it, articles and possessives aside. The first word follows "".
+    fn leads(&self) -> HashMap<&str, &str> {
+        let is_skipped = |word: &&str| is_in(ARTICLES, word) || is_in("my your our their his its", word);
+        let words: Vec<&str> =
+            std::iter::once("").chain(self.words.iter().map(String::as_str).filter(|word| !is_skipped(word))).collect();
+        let is_single =
+            |pair: &&[&str]| is_content(pair[1]) && words.iter().filter(|word| **word == pair[1]).count() == 1;
+        words.windows(2).filter(is_single).map(|pair| (pair[1].trim_end_matches('s'), pair[0])).collect()
+    }
+
+    /// "The children recognise him" is not "The children are recognised by him".
+    fn turns_passive_in_place(&self, candidate: &Self) -> bool {
+        let is_passive = |text: &Self| text.line.contains("ed by ");
+        let [before, after] = [self, candidate].map(|text| text.words.iter().find(|word| !is_in(ARTICLES, word)));
+        !self.has("by|due to|because|from|of") && is_passive(candidate) && before == after
+    }
+
+    /// The words before a possessive's `s`.
+    fn owners(&self) -> Vec<&String> {
+        self.words.windows(2).filter(|pair| pair[1] == "s").map(|pair| &pair[0]).collect()
+    }
+
+    /// No possessive moves from one word of the sentence to another.
+    fn keeps_owners(&self, candidate: &Self) -> bool {
+        let gives_up =
+            |a: &Self, b: &Self| a.owners().iter().any(|owner| b.words.contains(owner) && !b.owners().contains(owner));
+        !(gives_up(self, candidate) && gives_up(candidate, self))
+    }
+
+    /// No word turns from an origin into a destination, and no two words change places.
+    fn keeps_roles(&self, candidate: &Self) -> bool {
+        let after = candidate.leads();
+        let moved: Vec<(&str, &str)> = (self.leads().into_iter())
+            .filter_map(|(word, before)| Some((before, *after.get(word)?)))
+            .filter(|(before, after)| before != after && ![before, after].iter().any(|lead| is_in("and or", lead)))
+            .collect();
+        let is_reversed = |a: &str, b: &str| a == "from" && is_in("to into onto toward towards", b);
+        !moved.iter().any(|&(before, after)| {
+            is_reversed(before, after) || is_reversed(after, before) || moved.contains(&(after, before))
+        })
+    }
+}
