@@ -20,13 +20,14 @@ impl MeaningJob {
     }
 }
 
-/// For each job, the lower of its two entailment probabilities.
+/// For each job, the lower of its two entailment probabilities; or 0, if the model cannot take it.
 pub fn score(model: &Entailment, jobs: &[&MeaningJob], batch: &mut Batch) -> Result<Vec<f32>> {
     let _no_gradients = tch::no_grad_guard();
-    let mut scores = vec![1.0f32; jobs.len()];
+    let fits = |at: usize| jobs[at].tokens() <= model.max_tokens();
+    let mut scores: Vec<f32> = (0..jobs.len()).map(|at| f32::from(fits(at))).collect();
     for direction in [0, 1] {
         batch.ensure_wanted()?;
-        let open: Vec<usize> = (0..jobs.len()).filter(|&at| scores[at] >= jobs[at].floor).collect();
+        let open: Vec<usize> = (0..jobs.len()).filter(|&at| fits(at) && scores[at] >= jobs[at].floor).collect();
         let pairs: Vec<Vec<u32>> = open.iter().map(|&at| jobs[at].directions[direction].clone()).collect();
         for (at, probability) in open.into_iter().zip(model.classify(&pairs)?) {
             scores[at] = scores[at].min(probability);

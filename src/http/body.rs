@@ -46,7 +46,8 @@ pub fn from_value<T: DeserializeOwned>(value: Value, prefix: &str) -> Result<T, 
     serde_path_to_error::deserialize(value).map_err(|error| {
         let cause = error.inner().to_string();
         if let Some(field) = cause.strip_prefix("missing field ") {
-            let param = format!("{prefix}{}", field.trim_matches('`'));
+            let within = error.path().iter().next().map_or(String::new(), |_| format!("{}.", error.path()));
+            let param = format!("{prefix}{within}{}", field.trim_matches('`'));
             return ApiError::field("missing_field", &param, format!("{param} is required"));
         }
         let code = if cause.starts_with("unknown field") { "unknown_field" } else { "invalid_value" };

@@ -91,9 +91,13 @@ impl Entailment {
         self.classify(&pairs.iter().map(|(a, b)| self.tokenizer.encode(a, b)).collect::<Result<Vec<_>>>()?)
     }
 
+    pub fn max_tokens(&self) -> usize {
+        self.tokenizer.max_tokens
+    }
+
     /// As [`Self::probabilities`], for pairs that a [`PairTokenizer`] has encoded.
     pub fn classify(&self, sequences: &[Vec<u32>]) -> Result<Vec<f32>> {
-        let limit = self.tokenizer.max_tokens;
+        let limit = self.max_tokens();
         ensure!(
             sequences.iter().all(|ids| ids.len() <= limit),
             "the entailment model takes pairs of up to {limit} tokens"

@@ -72,7 +72,7 @@ impl Sampler {
         // From -1, when all drifted, to 1.
         let lean = (tame as f64 - drifted as f64) / self.drawn.max(1) as f64;
         let boldness = (settings.diversity + ADAPTATION * lean).clamp(0.0, 1.0);
-        // A close plan with a few words pushed aside passes the checks twice as often as a far plan does.
+        // A close plan with a few words pushed aside passes the checks more often than a far plan does.
         let [least, most] = COPY_PENALTY;
         Settings { diversity: boldness.powi(2), copy_penalty: least + (most - least) * boldness as f32, ..settings }
     }

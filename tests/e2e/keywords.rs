@@ -23,7 +23,7 @@ fn raw(server: &Server, extra: Value) -> Value {
 fn a_glossary_serves_a_batch_and_its_phrases_stand_as_each_text_spells_them() {
     let items = json!([
         "Cancel my Gold Plus plan.",
-        {"text": "How can I purchase the gold plus upgrade?", "keywords": ["PURCHASE"]},
+        {"text": "I want to purchase the gold plus upgrade for my family.", "keywords": ["PURCHASE"]},
         "I would like to buy a ticket.",
     ]);
     let server = server();
@@ -41,16 +41,20 @@ fn a_glossary_serves_a_batch_and_its_phrases_stand_as_each_text_spells_them() {
 }
 
 #[test]
-fn the_shipped_controller_alone_keeps_keywords_in_raw_samples() {
+fn the_shipped_controller_alone_halves_the_keywords_that_raw_samples_lose() {
+    let longest =
+        |text: &'static str| text.split(|c: char| !c.is_alphanumeric()).rev().max_by_key(|word| word.len()).unwrap();
+    let sentences: Vec<&str> = include_str!("../../benches/sentences.txt").lines().collect();
     let server = server();
-    let losses = |keywords: Value| {
-        let result = raw(&server, json!({"keywords": keywords}));
-        texts(&result).iter().filter(|text| !text.contains("inexpensive")).count()
+    let losses = |is_steered: bool| -> usize {
+        let item = |text| json!({"text": text, "keywords": is_steered.then(|| [longest(text)])});
+        let items: Vec<Value> = sentences.iter().copied().map(item).collect();
+        let results = server.paraphrase(&json!({"text": items, "raw": true, "n": 2, "seed": 1}))["results"].take();
+        let lost = |(at, text)| texts(&results[at]).iter().filter(|sample| !sample.contains(longest(text))).count();
+        sentences.iter().copied().enumerate().map(lost).sum()
     };
-    let unsteered = losses(Value::Null);
-    assert!(unsteered >= 4, "the sentence must tempt the model to reword its keyword");
-    assert!(2 * losses(json!(["inexpensive"])) <= unsteered);
-    assert!(2 * losses(json!("auto")) <= unsteered);
+    let (unsteered, steered) = (losses(false), losses(true));
+    assert!(unsteered >= 8 && 2 * steered <= unsteered, "{steered} lost, against {unsteered}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The checks that need no model. They read text alone, whichever engine wrote it.
 
 mod grammar;
+mod lists;
 mod sense;
 #[cfg(test)]
 mod tests;

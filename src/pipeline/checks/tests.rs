@@ -56,6 +56,7 @@ fn each_kind_of_slip_is_dropped_for_its_reason() {
         ("Bricks can't be made without straw.", "The straw can't be made without a brick.", ChangedDetail),
         ("Tom didn't turn off the light.", "Tom didn't turn the lights on.", ChangedDetail),
         ("The children recognize him.", "The children are recognized by him.", ChangedDetail),
+        ("Move $40 from savings to checking.", "Move $40 from savings to check.", ChangedDetail),
         ("Tom called Mary.", "Mary called Tom.", ChangedDetail),
         ("The U.K. office doesn't use SMS.", "The U.K. office uses SMS.", ChangedDetail),
         ("My app crashes when I upload.", "My app crashes when it uploads.", ChangedDetail),
