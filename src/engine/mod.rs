@@ -72,7 +72,7 @@ impl Engine {
         runtime: Runtime,
     ) -> Result<Self> {
         runtime.enter();
-        let meaning = meaning.map(|files| Entailment::from_files(files, runtime.device));
+        let meaning = meaning.map(|files| Entailment::from_files(files, runtime.device, Kind::Float));
         let meaning = meaning.transpose().context("cannot load the meaning model")?;
         let mut bases = HashMap::new();
         let mut models = Vec::new();

@@ -36,10 +36,16 @@ impl Shortlist {
         }
     }
 
+    /// Scores the frequent tokens in `kind`.
+    pub fn narrowed(self, kind: Kind) -> Self {
+        Self { frequent: self.frequent.to_kind(kind), ..self }
+    }
+
     /// States `[N, D]` of the rows `[N]` to log-probabilities `[N, columns]`.
     pub fn log_probs(&self, states: &Tensor, rows: &Tensor) -> Tensor {
         let rare = self.rare_bias.index_select(0, rows).addmm(states, &self.rare.tr());
-        Tensor::cat(&[states.matmul(&self.frequent.tr()), rare], 1).log_softmax(-1, Kind::Float)
+        let frequent = states.to_kind(self.frequent.kind()).matmul(&self.frequent.tr()).to_kind(Kind::Float);
+        Tensor::cat(&[frequent, rare], 1).log_softmax(-1, Kind::Float)
     }
 
     /// The ids of the columns, as a function, so that the tensor's size is read once.

@@ -61,7 +61,7 @@ fn the_judges_models_match_transformers() {
 
     let pairs: Vec<(&str, &str)> = fixture.texts("references").into_iter().zip(outputs).collect();
     for model in [JUDGE, "cross-encoder/nli-MiniLM2-L6-H768"] {
-        let probabilities = Entailment::load(&ModelId::new(model), device).unwrap().probabilities(&pairs).unwrap();
+        let probabilities = Entailment::load(&ModelId::new(model), device, tch::Kind::Float).unwrap().probabilities(&pairs).unwrap();
         fixture.assert_matches(model, probabilities.into_iter().map(f64::from), 1e-3);
     }
 }

@@ -1,7 +1,7 @@
 //! The judge of whether a paraphrase is usable. Nothing is ever filtered, ranked or trained with it.
 
 use anyhow::Result;
-use tch::Device;
+use tch::{Device, Kind};
 
 use crate::{
     nn::{
@@ -36,7 +36,7 @@ impl Verdict {
 
 /// A verdict for each (source, output).
 pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<Vec<Verdict>> {
-    let (entailment, gpt2) = (Entailment::load(judge, device)?, Gpt2::load(&ModelId::new(LANGUAGE_MODEL), device)?);
+    let (entailment, gpt2) = (Entailment::load(judge, device, Kind::Float)?, Gpt2::load(&ModelId::new(LANGUAGE_MODEL), device)?);
     let (mut verdicts, mut progress) = (Vec::new(), Progress::new("judging", pairs.len() as u64));
     for chunk in pairs.chunks(CHUNK) {
         let kept = same_meaning(&entailment, chunk)?;
@@ -58,7 +58,7 @@ pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<
 
 /// How many of the (source, output) pairs keep the meaning.
 pub fn count_same_meaning(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<usize> {
-    let (entailment, mut progress) = (Entailment::load(judge, device)?, Progress::new("judging", pairs.len() as u64));
+    let (entailment, mut progress) = (Entailment::load(judge, device, Kind::Float)?, Progress::new("judging", pairs.len() as u64));
     pairs.chunks(CHUNK).try_fold(0, |count, chunk| {
         progress.advance(chunk.len());
         Ok(count + same_meaning(&entailment, chunk)?.into_iter().filter(|&holds| holds).count())

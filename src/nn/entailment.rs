@@ -57,11 +57,11 @@ pub struct Entailment {
 }
 
 impl Entailment {
-    pub fn load(id: &ModelId, device: Device) -> Result<Self> {
-        Self::from_files(&id.fetch()?, device).with_context(|| format!("cannot load {}", id.model))
+    pub fn load(id: &ModelId, device: Device, matmul_kind: Kind) -> Result<Self> {
+        Self::from_files(&id.fetch()?, device, matmul_kind).with_context(|| format!("cannot load {}", id.model))
     }
 
-    pub fn from_files(files: &ModelFiles, device: Device) -> Result<Self> {
+    pub fn from_files(files: &ModelFiles, device: Device, matmul_kind: Kind) -> Result<Self> {
         let Labels { model_type, id2label, .. } = files.config()?;
         let label = id2label.iter().find(|(_, name)| name.eq_ignore_ascii_case("entailment"));
         let label = *label.context("it has no entailment label")?.0;
@@ -72,12 +72,12 @@ impl Entailment {
         let (body, head) = match model_type.as_str() {
             "roberta" => {
                 let (config, store): (roberta::Config, _) =
-                    (files.config()?, Store::from_file(files.open_weights()?, device));
+                    (files.config()?, Store::from_file(files.open_weights()?, device).with_matmul_kind(matmul_kind));
                 let body = Body::Roberta(Roberta::new(&config, &store.root(), config.num_hidden_layers)?);
                 (body, head(store.root().at("classifier"), config.hidden_size)?)
             }
             "bart" => {
-                let bart = Bart::load(files, device, Kind::Float)?;
+                let bart = Bart::load(files, device, matmul_kind)?;
                 let head = head(bart.params().at("classification_head"), bart.config.d_model)?;
                 (Body::Bart(bart.encoder()?, Box::new(bart.decoder(None)?)), head)
             }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use tch::{Kind, Tensor};
 
 use super::{
+    int8,
     packed::Layout,
     params::{Init, Params},
 };
@@ -11,11 +12,15 @@ use super::{
 const NORM_EPSILON: f64 = 1e-5;
 
 /// An affine map whose product may run in a narrower type than its float32 input and output.
-pub struct Linear {
-    /// `[outputs, inputs]`.
-    weight: Tensor,
-    bias: Tensor,
-    kind: Kind,
+pub enum Linear {
+    Float {
+        /// `[outputs, inputs]`.
+        weight: Tensor,
+        bias: Tensor,
+        kind: Kind,
+    },
+    /// On the CPU, and without gradients.
+    Int8(int8::Matrix),
 }
 
 impl Linear {
@@ -32,7 +37,10 @@ impl Linear {
 
     pub fn from_parts(weight: Tensor, bias: Tensor, kind: Kind) -> Self {
         let narrow = |tensor: Tensor| if tensor.requires_grad() { tensor } else { tensor.to_kind(kind) };
-        Self { weight: narrow(weight), bias: narrow(bias), kind }
+        match kind {
+            Kind::Int8 => Self::Int8(int8::Matrix::new(&weight, &bias)),
+            _ => Self::Float { weight: narrow(weight), bias: narrow(bias), kind },
+        }
     }
 
     /// One layer that gives the outputs of several frozen `width`-by-`width` ones side by side.
@@ -45,11 +53,14 @@ impl Linear {
 
     /// `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        if self.kind == Kind::Float {
-            return x.linear(&self.weight, Some(&self.bias));
+        match self {
+            Self::Int8(matrix) => matrix.forward(x),
+            Self::Float { weight, bias, kind: Kind::Float } => x.linear(weight, Some(bias)),
+            Self::Float { weight, bias, kind } => {
+                let [x, weight, bias] = [x, weight, bias].map(|tensor| tensor.to_kind(*kind));
+                x.linear(&weight, Some(bias)).to_kind(Kind::Float)
+            }
         }
-        let [x, weight, bias] = [x, &self.weight, &self.bias].map(|tensor| tensor.to_kind(self.kind));
-        x.linear(&weight, Some(bias)).to_kind(Kind::Float)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Result, ensure};
-use tch::{Cuda, Device};
+use tch::{Cuda, Device, Kind};
 
 /// The value of `--device`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,11 @@ impl fmt::Display for Runtime {
             _ => f.write_str("cpu"),
         }
     }
+}
+
+/// The narrowest type in which the device runs frozen linear layers.
+pub fn fastest_kind(device: Device) -> Kind {
+    if device.is_cuda() { Kind::BFloat16 } else { Kind::Int8 }
 }
 
 /// Waits for queued GPU work, so that a clock read next measures it.

@@ -201,7 +201,8 @@ fn mixture_entropy(
 }
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
-pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
+/// The output head computes in `kind`.
+pub fn adapter(recipe: &AdapterRecipe, model: &Model, kind: Kind, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
     let (plans, stops) = flawed_plans(recipe, model, batch, rng)?;
     let reading = |row: usize| Reading {
         source: row,
@@ -218,7 +219,7 @@ pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut 
     let scored = indices(batch.rows().flat_map(|row| states.layout.span(row).skip(1)), plans.layout.device());
     let vocabularies: Vec<Vec<u32>> =
         batch.rows().map(|row| [&*batch.source_tokens[row], &batch.target_tokens[row]].concat()).collect();
-    let shortlist = Shortlist::new(decoder.head(), model.config.decoder.shortlist, &vocabularies);
+    let shortlist = Shortlist::new(decoder.head(), model.config.decoder.shortlist, &vocabularies).narrowed(kind);
     let column = shortlist.columns();
     let columns: Vec<Vec<u32>> =
         batch.target_tokens.iter().map(|tokens| tokens[1..].iter().map(|&id| column(id) as u32).collect()).collect();

@@ -11,7 +11,7 @@ use anyhow::Result;
 use tch::Device;
 
 use super::{Key, MAX_INDEXED, cache_file, key, recipe::MeaningFilter};
-use crate::nn::{entailment::Entailment, hub::ModelId};
+use crate::nn::{entailment::Entailment, hub::ModelId, runtime::fastest_kind};
 
 const RECORD: u64 = 20;
 
@@ -49,7 +49,8 @@ impl Meaning {
         let mut scores: Vec<Option<f32>> = keys.iter().map(|key| self.scores.get(key).copied()).collect();
         let missing: Vec<usize> = (0..pairs.len()).filter(|&at| scores[at].is_none()).collect();
         if !missing.is_empty() {
-            let model = self.model.take().map_or_else(|| Entailment::load(&self.id, self.device), Ok)?;
+            let load = || Entailment::load(&self.id, self.device, fastest_kind(self.device));
+            let model = self.model.take().map_or_else(load, Ok)?;
             let fresh =
                 self.model.insert(model).probabilities(&missing.iter().map(|&at| pairs[at]).collect::<Vec<_>>())?;
             let mut records = Vec::new();

@@ -94,7 +94,7 @@ impl Prepared<'_> {
             name: "adapter",
             recipe: &recipe.optimizer,
             parameters: &adapter,
-            loss: Box::new(|batch, rng| losses::adapter(recipe, model, batch, rng)),
+            loss: Box::new(|batch, rng| losses::adapter(recipe, model, self.kind, batch, rng)),
         }));
         let run = Run {
             options,

@@ -1,7 +1,7 @@
 //! A low-rank adapter on the decoder: merged into the weights for serving, kept apart for training.
 
 use anyhow::Result;
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use crate::nn::{
     layers::{LayerNorm, Linear},
@@ -68,14 +68,13 @@ pub(super) struct Projection {
 impl Projection {
     /// `[T, inputs]` to `[T, parts * outputs]`.
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        let y = self.base.forward(x);
-        match self.unmerged.as_slice() {
-            [] => y,
-            [(down, up)] => y.addmm(&x.matmul(&down.tr()), &up.tr()),
-            parts => {
-                let (down, up): (Vec<_>, Vec<_>) = parts.iter().map(|(down, up)| (down, up)).unzip();
-                y.addmm(&x.matmul(&Tensor::cat(&down, 0).tr()), &Tensor::block_diag(&up).tr())
-            }
-        }
+        let (Linear::Float { weight, bias, kind }, [_, ..]) = (&self.base, &*self.unmerged) else {
+            return self.base.forward(x);
+        };
+        let (down, up): (Vec<_>, Vec<_>) =
+            self.unmerged.iter().map(|(down, up)| (down.to_kind(*kind), up.to_kind(*kind))).unzip();
+        let x = x.to_kind(*kind);
+        let change = x.matmul(&Tensor::cat(&down, 0).tr()).matmul(&Tensor::block_diag(&up).tr());
+        (x.linear(weight, Some(bias)) + change).to_kind(Kind::Float)
     }
 }
