@@ -9,6 +9,7 @@ mod diffusion;
 mod engine;
 mod eval;
 mod http;
+mod llm;
 mod nn;
 mod pipeline;
 mod progress;

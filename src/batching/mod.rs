@@ -2,6 +2,7 @@
 
 mod queue;
 mod scheduler;
+mod stepping;
 #[cfg(test)]
 mod tests;
 
@@ -9,7 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-pub use self::queue::{BatchReport, Queue, QueueError};
+pub use self::{
+    queue::{BatchReport, Queue, QueueError},
+    stepping::Stepper,
+};
 
 /// Runs batches. It lives on its own thread, so it need not be `Send`.
 pub trait Worker {

@@ -31,20 +31,20 @@ pub struct BatchReport<'a> {
 type Outcome<O> = Result<(Vec<O>, Timings), QueueError>;
 
 /// A request's outputs so far.
-struct Progress<O> {
+pub(super) struct Progress<O> {
     outputs: Vec<Option<O>>,
     missing: usize,
-    timings: Timings,
+    pub timings: Timings,
     /// `None` once answered.
     client: Option<oneshot::Sender<Outcome<O>>>,
 }
 
 impl<O> Progress<O> {
-    fn is_wanted(&self) -> bool {
+    pub fn is_wanted(&self) -> bool {
         self.client.as_ref().is_some_and(|client| !client.is_closed())
     }
 
-    fn deliver(&mut self, index: usize, output: O) {
+    pub fn deliver(&mut self, index: usize, output: O) {
         self.outputs[index] = Some(output);
         self.missing -= 1;
         if self.missing == 0 {
@@ -53,16 +53,16 @@ impl<O> Progress<O> {
         }
     }
 
-    fn answer(&mut self, outcome: Outcome<O>) {
+    pub fn answer(&mut self, outcome: Outcome<O>) {
         if let Some(client) = self.client.take() {
             let _ = client.send(outcome);
         }
     }
 }
 
-type Handle<O> = Arc<Mutex<Progress<O>>>;
+pub(super) type Handle<O> = Arc<Mutex<Progress<O>>>;
 
-struct Shared<T, O> {
+pub(super) struct Shared<T, O> {
     /// `None` once the queue is dropped.
     scheduler: Mutex<Option<Scheduler<Handle<O>, T>>>,
     wake: Condvar,
@@ -80,25 +80,38 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
         build: impl FnOnce() -> Result<W> + Send + 'static,
         report: impl Fn(BatchReport) + Send + 'static,
     ) -> Result<Self> {
+        Self::spawn(limits, build, move |mut worker, shared| {
+            while let Some(picked) =
+                shared.wait_for(|scheduler| Some(scheduler.next_batch()).filter(|picked| !picked.is_empty()))
+            {
+                run_batch(&mut worker, picked, &report);
+            }
+        })
+    }
+
+    /// Starts the thread that builds a worker and then `serve`s with it.
+    pub(super) fn spawn<W>(
+        limits: QueueLimits,
+        build: impl FnOnce() -> Result<W> + Send + 'static,
+        serve: impl FnOnce(W, &Shared<T, O>) + Send + 'static,
+    ) -> Result<Self> {
         let shared = Arc::new(Shared { scheduler: Mutex::new(Some(Scheduler::new(limits))), wake: Condvar::new() });
         let (built, wait_for_build) = std::sync::mpsc::channel();
         let source = shared.clone();
         std::thread::Builder::new().name("worker".into()).spawn(move || match build() {
             Err(error) => drop(built.send(Err(error))),
-            Ok(mut worker) => {
+            Ok(worker) => {
                 drop(built.send(Ok(())));
-                while let Some(picked) = source.next_batch() {
-                    run_batch(&mut worker, picked, &report);
-                }
+                serve(worker, &source);
             }
         })?;
         wait_for_build.recv().context("the worker panicked while loading")??;
         Ok(Self { shared })
     }
 
-    /// Items that wait for the worker.
+    /// Items that wait for the worker, or that a stepping one has under way.
     pub fn depth(&self) -> usize {
-        self.shared.pruned().as_ref().map_or(0, Scheduler::depth)
+        self.shared.pruned().as_ref().map_or(0, |scheduler| scheduler.depth() + scheduler.running)
     }
 
     /// Queues the items as one request.
@@ -165,13 +178,12 @@ impl<T: Costed, O> Shared<T, O> {
         guard
     }
 
-    /// Waits for work. `None` once the queue is dropped.
-    fn next_batch(&self) -> Option<Vec<Picked<Handle<O>, T>>> {
+    /// Waits until `take` finds work. `None` once the queue is dropped.
+    pub fn wait_for<R>(&self, mut take: impl FnMut(&mut Scheduler<Handle<O>, T>) -> Option<R>) -> Option<R> {
         loop {
             let mut guard = self.pruned();
-            let picked = guard.as_mut()?.next_batch();
-            if !picked.is_empty() {
-                return Some(picked);
+            if let Some(work) = take(guard.as_mut()?) {
+                return Some(work);
             }
             drop(self.wake.wait(guard));
         }
@@ -184,9 +196,7 @@ fn run_batch<W: Worker>(
     report: &impl Fn(BatchReport),
 ) {
     let (places, items): (Vec<_>, Vec<_>) = picked.into_iter().map(|p| ((p.handle, p.index), p.item)).unzip();
-    let mut requests: Vec<&Handle<W::Output>> = places.iter().map(|(request, _)| request).collect();
-    requests.sort_by_key(|request| Arc::as_ptr(request));
-    requests.dedup_by_key(|request| Arc::as_ptr(request));
+    let requests = distinct_requests(&places);
 
     let is_wanted = || requests.iter().any(|request| lock(request).is_wanted());
     let mut batch = Batch::new(&is_wanted);
@@ -207,7 +217,15 @@ fn run_batch<W: Worker>(
     requests.iter().for_each(|request| lock(request).answer(Err(QueueError::Failed)));
 }
 
+/// Each request of the items at `places`, once.
+pub(super) fn distinct_requests<O>(places: &[(Handle<O>, usize)]) -> Vec<&Handle<O>> {
+    let mut requests: Vec<&Handle<O>> = places.iter().map(|(request, _)| request).collect();
+    requests.sort_by_key(|request| Arc::as_ptr(request));
+    requests.dedup_by_key(|request| Arc::as_ptr(request));
+    requests
+}
+
 /// No lock here is held across code that can leave its data half changed, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

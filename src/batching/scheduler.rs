@@ -27,11 +27,13 @@ pub(super) struct Scheduler<H, T> {
     limits: QueueLimits,
     /// The request that has gone longest without leading a batch is first.
     requests: VecDeque<Request<H, T>>,
+    /// Items that a stepping worker has under way.
+    pub running: usize,
 }
 
 impl<H: Clone, T: Costed> Scheduler<H, T> {
     pub fn new(limits: QueueLimits) -> Self {
-        Self { limits, requests: VecDeque::new() }
+        Self { limits, requests: VecDeque::new(), running: 0 }
     }
 
     /// Items that wait.
@@ -53,6 +55,17 @@ impl<H: Clone, T: Costed> Scheduler<H, T> {
 
     pub fn retain(&mut self, wanted: impl Fn(&H) -> bool) {
         self.requests.retain(|request| wanted(&request.handle));
+    }
+
+    /// One item of the request whose turn it is, if it `fits`. No other goes first, so a large one does not starve.
+    pub fn next_item(&mut self, fits: impl Fn(&T) -> bool) -> Option<Picked<H, T>> {
+        let mut request =
+            self.requests.pop_front_if(|request| request.items.front().is_some_and(|(_, item)| fits(item)))?;
+        let (index, item) = request.items.pop_front()?;
+        request.tokens -= item.cost().tokens();
+        let handle = request.handle.clone();
+        self.requests.extend((!request.items.is_empty()).then_some(request));
+        Some(Picked { handle, index, item })
     }
 
     /// Empty only when nothing waits.

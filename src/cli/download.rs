@@ -1,11 +1,11 @@
 //! `paraphrased download`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 
 use super::options::ModelArgs;
-use crate::nn::hub::ModelId;
+use crate::{llm::embedded::DEFAULT_MODEL, nn::hub::ModelId};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,6 +15,9 @@ pub struct Args {
     /// Also copy each model to DIR/NAME in half precision, to carry to another machine
     #[arg(long, env = "PARAPHRASED_COPY_TO", value_name = "DIR")]
     copy_to: Option<PathBuf>,
+    /// Also the model of /llm-paraphrase: this one, or without a name the default
+    #[arg(long, env = "PARAPHRASED_LLM_MODEL", value_name = "MODEL", num_args = 0..=1, default_missing_value = DEFAULT_MODEL)]
+    llm_model: Option<String>,
     #[command(flatten)]
     models: ModelArgs,
 }
@@ -24,7 +27,7 @@ pub fn run(args: &Args) -> Result<()> {
     let others = args.others.iter().map(|name| ModelId::new(name));
     for id in bases.chain([args.models.meaning_model()]).chain(others) {
         let files = id.fetch()?;
-        println!("{} is in {}", id.model, files.weights.parent().unwrap_or(&files.weights).display());
+        println!("{} is in {}", id.model, files.folder().display());
         if let Some(folder) = &args.copy_to {
             ensure!(
                 !PathBuf::from(&id.model).is_dir(),
@@ -34,6 +37,9 @@ pub fn run(args: &Args) -> Result<()> {
             let copy = folder.join(&id.model);
             files.copy_halved(&copy).with_context(|| format!("cannot write {}", copy.display()))?;
         }
+    }
+    if let Some(name) = &args.llm_model {
+        println!("{name} is in {}", ModelId::new(name).fetch_generator(Arc::new(drop))?.model.folder().display());
     }
     Ok(())
 }

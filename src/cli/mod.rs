@@ -2,6 +2,7 @@
 
 mod download;
 mod eval;
+mod llm;
 mod options;
 mod serve;
 mod train;

@@ -51,8 +51,8 @@ pub struct ModelArgs {
     meaning_model: String,
 }
 
-/// `[NAME=]DIR`.
-fn name_and_folder(spec: &str) -> (Option<&str>, &Path) {
+/// `[NAME=]PATH`.
+pub fn name_and_path(spec: &str) -> (Option<&str>, &Path) {
     let named = spec.split_once('=').filter(|(name, _)| !name.is_empty() && !name.contains('/'));
     (named.map(|(name, _)| name), Path::new(named.map_or(spec, |(_, folder)| folder)))
 }
@@ -62,7 +62,7 @@ impl ModelArgs {
     pub fn open(&self) -> Result<Vec<Checkpoint>> {
         let mut checkpoints: Vec<Checkpoint> = Vec::new();
         for spec in &self.model {
-            let (name, folder) = name_and_folder(spec);
+            let (name, folder) = name_and_path(spec);
             let mut checkpoint = Checkpoint::open(folder)?;
             if let Some(name) = name {
                 checkpoint.config.name = name.into();
@@ -80,7 +80,7 @@ impl ModelArgs {
         if let Some(base) = &self.base_model {
             checkpoints.iter_mut().for_each(|checkpoint| checkpoint.config.base = ModelId::new(base));
         }
-        for (name, folder) in self.controller.iter().map(|spec| name_and_folder(spec)) {
+        for (name, folder) in self.controller.iter().map(|spec| name_and_path(spec)) {
             let mut controller = ControllerFile::open(folder)?;
             controller.config.name = name.map_or(controller.config.name, String::from);
             let fits = |checkpoint: &Checkpoint| checkpoint.denoiser_hash == controller.denoiser;

@@ -8,13 +8,19 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use axum::serve::ListenerExt;
+use clap::builder::BoolishValueParser;
 use tokio::net::TcpListener;
 
-use super::options::{ModelArgs, RuntimeArgs, at_least_one};
+use super::{
+    llm::LlmArgs,
+    options::{ModelArgs, RuntimeArgs, at_least_one},
+};
 use crate::{
     batching::QueueLimits,
     diffusion::checkpoint::Checkpoint,
-    http::{self, AppState, Limits, Metrics, ServedModel},
+    http::{self, AppState, Limits, Metrics, ServedLlm, ServedModel},
+    llm::remote,
+    nn::runtime::Runtime,
     pipeline::Paraphraser,
 };
 
@@ -32,6 +38,14 @@ pub struct Args {
     models: ModelArgs,
     #[command(flatten, next_help_heading = "Limits")]
     limits: LimitArgs,
+    #[command(flatten, next_help_heading = "The LLM route")]
+    llm: LlmArgs,
+    /// Fetch and load the embedded model at the start, not at its first use
+    #[arg(long, env = "PARAPHRASED_LLM_PRELOAD", value_parser = BoolishValueParser::new())]
+    llm_preload: bool,
+    /// Switch /llm-paraphrase off
+    #[arg(long, env = "PARAPHRASED_NO_LLM", value_parser = BoolishValueParser::new())]
+    no_llm: bool,
 }
 
 #[derive(clap::Args)]
@@ -77,6 +91,8 @@ async fn serve(args: Args) -> Result<()> {
     let started = Instant::now();
     let runtime = args.runtime.resolve()?;
     let checkpoints = args.models.open()?;
+    let metrics = Metrics::new()?;
+    let llm = (!args.no_llm).then(|| served_llm(&args.llm, runtime, metrics.clone())).transpose()?;
     let listener = bind(&args.host, args.port).await?;
     let address = listener.local_addr()?;
 
@@ -99,7 +115,8 @@ async fn serve(args: Args) -> Result<()> {
         limits: Limits { max_body_bytes, max_texts, max_text_chars, max_keywords, max_work, timeout_ms },
         models: checkpoints.iter().map(describe).collect(),
         meaning_model: meaning_model.model.clone(),
-        metrics: Metrics::new()?,
+        llm,
+        metrics,
         paraphraser: OnceLock::new(),
     });
     tracing::info!(device = %runtime, threads = runtime.threads, "listening on http://{address}");
@@ -114,11 +131,21 @@ async fn serve(args: Args) -> Result<()> {
         let paraphraser = tokio::task::spawn_blocking(start).await??;
         state.paraphraser.get_or_init(|| paraphraser);
         tracing::info!("ready after {:.1} s", started.elapsed().as_secs_f64());
+        state.llm.iter().filter(|_| args.llm_preload).for_each(|llm| drop(llm.loader.demand()));
         anyhow::Ok(())
     };
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::try_join!(load, async { Ok(axum::serve(listener, http::router(state.clone())).await?) })?;
     Ok(())
+}
+
+fn served_llm(args: &LlmArgs, runtime: Runtime, metrics: Metrics) -> Result<ServedLlm> {
+    Ok(ServedLlm {
+        backend: args.remote_kind().map_or("embedded", remote::Kind::name),
+        model: args.model_name().into(),
+        templates: args.templates()?,
+        loader: args.loader(runtime, move |step| metrics.record_llm_step(&step))?,
+    })
 }
 
 async fn bind(host: &str, port: u16) -> Result<TcpListener> {

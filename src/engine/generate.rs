@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use tch::{Device, Tensor};
+use tch::Tensor;
 
 use super::shortlist::Shortlist;
 use crate::{
     batching::Batch,
     nn::{
         bart::{Decoder, Memory, Move},
+        layers::top_k,
         packed::{floats, indices},
     },
     search::{Candidate, Hypothesis, Search, SearchConfig},
@@ -44,7 +45,7 @@ pub fn generate(
             decoder.step(&tokens, &owners.iter().map(|&owner| row_slots[owner]).collect::<Vec<_>>(), &mut cache);
         let log_probs = shortlist.log_probs(&states, &indices(owners.iter().copied(), states.device()));
         let beams = running.iter().flat_map(|&search| {
-            let written = searches[search].live().iter().map(|beam| &beam.tokens[1..]);
+            let written = searches[search].live().iter().map(|tokens| &tokens[1..]);
             beam_slots[search].iter().zip(written).map(move |(&slot, written)| (slot, nudges(search, written)))
         });
         let log_probs = nudged(log_probs, beams, shortlist);
@@ -72,7 +73,7 @@ pub fn generate(
             let live = searches[search].live();
             beam_slots[search] = slots.by_ref().take(live.len()).collect();
             for (beam, &slot) in live.iter().zip(&beam_slots[search]) {
-                (tokens[slot], owners[slot]) = (beam.tokens[beam.tokens.len() - 1], search);
+                (tokens[slot], owners[slot]) = (beam[beam.len() - 1], search);
             }
         }
     }
@@ -102,15 +103,8 @@ fn nudged(
 
 /// The `count` best tokens of each row of `log_probs` `[beams, columns]`, end to end.
 fn best_candidates(log_probs: &Tensor, count: usize, shortlist: &Shortlist) -> Result<Vec<Candidate>> {
-    let (scores, columns) = log_probs.topk(count as i64, -1, true, true);
-    let scores: Vec<f32> = scores.to_device(Device::Cpu).flatten(0, 1).try_into()?;
-    let columns: Vec<i64> = columns.to_device(Device::Cpu).flatten(0, 1).try_into()?;
     let token = shortlist.tokens();
-    Ok(columns
-        .into_iter()
-        .zip(scores)
-        .map(|(column, log_prob)| Candidate { token: token(column as usize), log_prob })
-        .collect())
+    Ok(top_k(log_probs, count)?.map(|(column, log_prob)| Candidate { token: token(column), log_prob }).collect())
 }
 
 /// Seats occupants in the first slots, each needing the contents of its `origin`, with the fewest copies.

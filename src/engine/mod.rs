@@ -77,11 +77,11 @@ impl Engine {
         let mut bases = HashMap::new();
         let mut models = Vec::new();
         for (checkpoint, files) in checkpoints {
-            if !bases.contains_key(&files.weights) {
+            if !bases.contains_key(files.folder()) {
                 let bart = Bart::load(&files, runtime.device, Kind::Float)?;
-                bases.insert(files.weights.clone(), (Rc::new(bart.encoder()?), bart));
+                bases.insert(files.folder().to_owned(), (Rc::new(bart.encoder()?), bart));
             }
-            let (encoder, bart) = &bases[&files.weights];
+            let (encoder, bart) = &bases[files.folder()];
             let context = format!("cannot load {}", checkpoint.origin);
             models.push(Model::load(&checkpoint, bart, encoder.clone()).context(context)?);
         }

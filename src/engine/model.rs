@@ -141,7 +141,7 @@ impl Model {
                 .trace
                 .extend(reading.sigma.filter(|_| job.settings.trace).map(|sigma| (sigma, output.tokens.clone())));
             sample.complete = output.tokens.last() == Some(&self.reader.decoder.config.eos_token_id);
-            (sample.score, sample.tokens) = (output.score(), output.tokens);
+            (sample.score, sample.tokens) = (output.score, output.tokens);
         }
         batch.finish_stage("decode");
         Ok(samples)
@@ -186,11 +186,13 @@ impl Model {
         let vocabulary = |(job, _): &(&Job, Reading)| job.source.iter().copied().chain(job.guide.tokens()).collect();
         let vocabularies: Vec<Vec<u32>> = rows.iter().map(vocabulary).collect();
         let search = |((job, _), plan_rows): (&(&Job, Reading), &usize)| SearchConfig {
-            beams: job.settings.beams,
-            end_token: decoder.config.eos_token_id,
-            max_length: plan_rows + OUTPUT_SLACK,
-            no_repeat_ngram: self.config.decoder.no_repeat_ngram,
             sampling: job.settings.no_plan.map(|temperature| (temperature, job.noise_seed)),
+            ..SearchConfig::new(
+                job.settings.beams,
+                decoder.config.eos_token_id,
+                plan_rows + OUTPUT_SLACK,
+                self.config.decoder.no_repeat_ngram,
+            )
         };
         let copy_penalties: Vec<Vec<f32>> = rows.iter().map(|(job, _)| job.copy_penalties()).collect();
         generate(

@@ -68,12 +68,8 @@ fn bart_matches_transformers() {
     let rows: Vec<(usize, &Generation)> =
         cases.iter().enumerate().flat_map(|(row, case)| case.generations.iter().map(move |run| (row, run))).collect();
     let memory = Memory::from(states.select(&rows.iter().map(|row| row.0).collect::<Vec<_>>()));
-    let config = |&(_, &Generation { beams, max_length, no_repeat_ngram, .. }): &(usize, &Generation)| SearchConfig {
-        beams,
-        max_length,
-        no_repeat_ngram,
-        end_token: bart.config.eos_token_id,
-        sampling: None,
+    let config = |&(_, &Generation { beams, max_length, no_repeat_ngram, .. }): &(usize, &Generation)| {
+        SearchConfig::new(beams, bart.config.eos_token_id, max_length, no_repeat_ngram)
     };
     let whole_vocabulary = Shortlist::new(decoder.head(), None, &vec![Vec::new(); rows.len()]);
     let outputs = generate(

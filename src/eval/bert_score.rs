@@ -7,7 +7,6 @@ use crate::{
     nn::{
         hub::ModelId,
         packed::in_batches,
-        params::Store,
         roberta::{Config, Roberta},
     },
     progress::Progress,
@@ -21,7 +20,7 @@ const CHUNK: usize = 128;
 pub fn f1_scores(outputs: &[&str], references: &[&str], device: Device) -> Result<Vec<f64>> {
     let files = ModelId::new(MODEL).fetch()?;
     let (config, tokenizer): (Config, _) = (files.config()?, files.tokenizer()?);
-    let model = Roberta::new(&config, &Store::from_file(files.open_weights()?, device).root(), LAYER)?;
+    let model = Roberta::new(&config, &files.store(device)?.root(), LAYER)?;
     // Each text's unit vectors, `[L, D]`.
     let embed = |texts: &[&str]| -> Result<Vec<Tensor>> {
         let sequences = texts.iter().map(|text| tokenizer.encode(&format!(" {text}"))).collect::<Result<Vec<_>>>()?;

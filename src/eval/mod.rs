@@ -2,21 +2,24 @@
 
 mod bert_score;
 mod bleu;
+mod parapluie;
 mod replies;
 mod report;
 mod sample;
+mod study;
 #[cfg(test)]
 mod tests;
 mod usable;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use tch::Device;
+use tch::{Device, Kind};
 
 pub use self::{
-    replies::{Asking, ask},
+    replies::{Replies, Route},
     report::Report,
     sample::{Drawn, draw},
+    study::{ParaJudge, Study},
     usable::JUDGE,
 };
 use crate::{
@@ -39,14 +42,15 @@ pub enum Measure {
     BertScore,
 }
 
-/// `outputs` holds one for each pair; an empty one is a miss. `judge` is the entailment model.
-pub fn score(
-    pairs: &[Pair],
-    outputs: &[String],
-    measures: &[Measure],
-    judge: &ModelId,
-    device: Device,
-) -> Result<Report> {
+/// The model that decides whether the meaning is kept, and how it runs.
+pub struct Judge {
+    pub model: ModelId,
+    pub device: Device,
+    pub precision: Kind,
+}
+
+/// `outputs` holds one for each pair; an empty one is a miss.
+pub fn score(pairs: &[Pair], outputs: &[String], measures: &[Measure], judge: &Judge) -> Result<Report> {
     let _no_gradients = tch::no_grad_guard();
     let outputs: Vec<&str> = outputs.iter().map(|output| output.trim()).collect();
     let (sources, references): (Vec<&str>, Vec<&str>) = pairs.iter().map(|pair| (&*pair.source, &*pair.target)).unzip();
@@ -68,7 +72,7 @@ pub fn score(
         ..Report::default()
     };
     if measures.contains(&Measure::Usable) {
-        let verdicts = usable::judge(&answered, judge, device)?;
+        let verdicts = usable::judge(&answered, judge)?;
         let percent = |count: usize| Some(100.0 * count as f64 / pairs.len() as f64);
         report.usable = percent(verdicts.iter().filter(|verdict| verdict.is_usable()).count());
         report.same_meaning = percent(verdicts.iter().filter(|verdict| verdict.same_meaning).count());
@@ -77,8 +81,8 @@ pub fn score(
         report.perplexity = usable::perplexity(&verdicts);
     }
     if measures.contains(&Measure::BertScore) {
-        let score =
-            100.0 * bert_score::f1_scores(&outputs, &references, device)?.iter().sum::<f64>() / pairs.len() as f64;
+        let score = 100.0 * bert_score::f1_scores(&outputs, &references, judge.device)?.iter().sum::<f64>()
+            / pairs.len() as f64;
         (report.bert_score, report.ib_score) = (Some(score), Some(score - report.source_bleu));
     }
     Ok(report)
@@ -90,11 +94,10 @@ pub fn score_replies(
     replies: &[Drawn],
     n: usize,
     measures: &[Measure],
-    judge: &ModelId,
-    device: Device,
+    judge: &Judge,
 ) -> Result<Report> {
     let firsts: Vec<String> = replies.iter().map(|reply| reply.text.clone()).collect();
-    let mut report = score(pairs, &firsts, measures, judge, device)?;
+    let mut report = score(pairs, &firsts, measures, judge)?;
     let full = replies.iter().filter(|reply| !reply.text.is_empty() && reply.others.len() + 1 == n).count();
     report.full_replies = Some(100.0 * full as f64 / pairs.len() as f64);
     if let Some(rate) = report.same_meaning {
@@ -104,7 +107,7 @@ pub fn score_replies(
             .zip(replies)
             .flat_map(|(pair, reply)| reply.others.iter().map(|text| (&*pair.source, &**text)))
             .collect();
-        let kept = rate * pairs.len() as f64 + 100.0 * usable::count_same_meaning(&others, judge, device)? as f64;
+        let kept = rate * pairs.len() as f64 + 100.0 * usable::count_same_meaning(&others, judge)? as f64;
         report.all_same_meaning = Some(kept / (pairs.len() - report.missing + others.len()).max(1) as f64);
     }
     Ok(report)

@@ -17,6 +17,8 @@ pub struct Drawn {
     pub text: String,
     /// A checked reply's paraphrases after the first.
     pub others: Vec<String>,
+    /// Whether it was taken from an LLM's answer that lacked `2) "…"`.
+    pub broke_scheme: bool,
     /// Each step's noise level and text, if traced.
     pub trace: Vec<(f64, String)>,
 }
@@ -57,7 +59,7 @@ pub fn draw(
             let sample = output.sample()?;
             let trace =
                 sample.trace.iter().map(|(sigma, tokens)| Ok((*sigma, text(tokens)?))).collect::<Result<_>>()?;
-            drawn[place] = Drawn { text: text(&sample.tokens)?, others: Vec::new(), trace };
+            drawn[place] = Drawn { text: text(&sample.tokens)?, trace, ..Drawn::default() };
             progress.advance(1);
         }
     }

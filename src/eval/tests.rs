@@ -61,7 +61,8 @@ fn the_judges_models_match_transformers() {
 
     let pairs: Vec<(&str, &str)> = fixture.texts("references").into_iter().zip(outputs).collect();
     for model in [JUDGE, "cross-encoder/nli-MiniLM2-L6-H768"] {
-        let probabilities = Entailment::load(&ModelId::new(model), device, tch::Kind::Float).unwrap().probabilities(&pairs).unwrap();
+        let probabilities =
+            Entailment::load(&ModelId::new(model), device, tch::Kind::Float).unwrap().probabilities(&pairs).unwrap();
         fixture.assert_matches(model, probabilities.into_iter().map(f64::from), 1e-3);
     }
 }
@@ -78,7 +79,7 @@ fn only_a_faithful_different_fluent_output_is_usable() {
     ];
     let pairs = vec![Pair { source: source.into(), target: outputs[0].into() }; outputs.len()];
     let report =
-        score(&pairs, &outputs.map(String::from), &[Measure::Usable], &ModelId::new(JUDGE), testing::runtime().device)
+        score(&pairs, &outputs.map(String::from), &[Measure::Usable], &Judge { model: ModelId::new(JUDGE), device: testing::runtime().device, precision: tch::Kind::Float })
             .unwrap();
     assert_eq!(report.missing, 1);
     assert_eq!(

@@ -1,8 +1,8 @@
 //! The judge of whether a paraphrase is usable. Nothing is ever filtered, ranked or trained with it.
 
 use anyhow::Result;
-use tch::{Device, Kind};
 
+use super::Judge;
 use crate::{
     nn::{
         entailment::Entailment,
@@ -35,8 +35,11 @@ impl Verdict {
 }
 
 /// A verdict for each (source, output).
-pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<Vec<Verdict>> {
-    let (entailment, gpt2) = (Entailment::load(judge, device, Kind::Float)?, Gpt2::load(&ModelId::new(LANGUAGE_MODEL), device)?);
+pub fn judge(pairs: &[(&str, &str)], judge: &Judge) -> Result<Vec<Verdict>> {
+    let (entailment, gpt2) = (
+        Entailment::load(&judge.model, judge.device, judge.precision)?,
+        Gpt2::load(&ModelId::new(LANGUAGE_MODEL), judge.device)?,
+    );
     let (mut verdicts, mut progress) = (Vec::new(), Progress::new("judging", pairs.len() as u64));
     for chunk in pairs.chunks(CHUNK) {
         let kept = same_meaning(&entailment, chunk)?;
@@ -57,15 +60,16 @@ pub fn judge(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<
 }
 
 /// How many of the (source, output) pairs keep the meaning.
-pub fn count_same_meaning(pairs: &[(&str, &str)], judge: &ModelId, device: Device) -> Result<usize> {
-    let (entailment, mut progress) = (Entailment::load(judge, device, Kind::Float)?, Progress::new("judging", pairs.len() as u64));
+pub fn count_same_meaning(pairs: &[(&str, &str)], judge: &Judge) -> Result<usize> {
+    let (entailment, mut progress) =
+        (Entailment::load(&judge.model, judge.device, judge.precision)?, Progress::new("judging", pairs.len() as u64));
     pairs.chunks(CHUNK).try_fold(0, |count, chunk| {
         progress.advance(chunk.len());
         Ok(count + same_meaning(&entailment, chunk)?.into_iter().filter(|&holds| holds).count())
     })
 }
 
-fn same_meaning(entailment: &Entailment, pairs: &[(&str, &str)]) -> Result<Vec<bool>> {
+pub fn same_meaning(entailment: &Entailment, pairs: &[(&str, &str)]) -> Result<Vec<bool>> {
     let forward: Vec<bool> = entailment.probabilities(pairs)?.into_iter().map(|p| p >= MIN_ENTAILMENT).collect();
     let reversed: Vec<(&str, &str)> =
         pairs.iter().zip(&forward).filter(|(_, holds)| **holds).map(|(&(a, b), _)| (b, a)).collect();

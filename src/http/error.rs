@@ -10,7 +10,11 @@ use axum::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::{batching::QueueError, pipeline::PipelineError};
+use crate::{
+    batching::QueueError,
+    llm::{LlmError, Refusal},
+    pipeline::PipelineError,
+};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ErrorBody {
@@ -20,7 +24,7 @@ pub struct ErrorBody {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct ErrorDetail {
     /// An open set, such as `invalid_value` or `queue_full`.
-    code: &'static str,
+    pub code: &'static str,
     /// The cause, and the limit or the valid choices.
     message: String,
     /// The request field at fault, if one is.
@@ -30,7 +34,7 @@ pub struct ErrorDetail {
 
 #[derive(Debug)]
 pub struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     pub detail: ErrorDetail,
 }
 
@@ -70,10 +74,29 @@ impl From<PipelineError> for ApiError {
                 let message = "the batch that held this request failed; the server's log has the cause";
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, "batch_failed", message)
             }
+            PipelineError::Llm(error) => error.into(),
             PipelineError::Internal(cause) => {
                 tracing::error!("{cause:#}");
                 Self::internal()
             }
+        }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(Refusal { code, param, message }: Refusal) -> Self {
+        Self::field(code, param, message)
+    }
+}
+
+impl From<LlmError> for ApiError {
+    fn from(error: LlmError) -> Self {
+        match error {
+            LlmError::Refused(refusal) => refusal.into(),
+            LlmError::Failed(_) => Self::new(StatusCode::BAD_GATEWAY, "llm_failed", error.to_string()),
+            LlmError::TimedOut(_) => Self::new(StatusCode::GATEWAY_TIMEOUT, "llm_timeout", error.to_string()),
+            LlmError::Queue(cause) => PipelineError::Queue(cause).into(),
+            LlmError::Internal(cause) => PipelineError::Internal(cause).into(),
         }
     }
 }

@@ -7,8 +7,10 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
+use super::error::ApiError;
 use crate::{
     batching::{BatchReport, Timings},
+    llm::Usage,
     pipeline::Response,
 };
 
@@ -21,6 +23,10 @@ pub struct Metrics {
     batch_size: Histogram,
     stage_duration: HistogramVec,
     candidates: IntCounterVec,
+    llm_queue_depth: IntGauge,
+    llm_batch_size: Histogram,
+    llm_tokens: IntCounterVec,
+    llm_failures: IntCounterVec,
 }
 
 impl Metrics {
@@ -35,8 +41,12 @@ impl Metrics {
             let options = HistogramOpts::new(name, help).buckets(exponential_buckets(0.005, 2.0, 17)?);
             register(&registry, HistogramVec::new(options, &[label]))
         };
-        let sizes = HistogramOpts::new("batch_size", "Samples and pairs to score in a batch")
-            .buckets(exponential_buckets(1.0, 2.0, 13)?);
+        let sizes = |name, help| {
+            register(
+                &registry,
+                Histogram::with_opts(HistogramOpts::new(name, help).buckets(exponential_buckets(1.0, 2.0, 13)?)),
+            )
+        };
         Ok(Self {
             requests: counter("requests_total", "Requests; status 499 means the client left", &["route", "status"])?,
             request_duration: seconds("request_duration_seconds", "Time from a request's head to its reply", "route")?,
@@ -44,13 +54,28 @@ impl Metrics {
                 &registry,
                 IntGauge::new("queue_depth", "Samples and pairs to score that wait for the worker"),
             )?,
-            batch_size: register(&registry, Histogram::with_opts(sizes))?,
+            batch_size: sizes("batch_size", "Samples and pairs to score in a batch")?,
             stage_duration: seconds(
                 "stage_duration_seconds",
                 "A batch's time in a stage, or a request's in the queue",
                 "stage",
             )?,
             candidates: counter("candidates_total", "Samples kept, or dropped for a reason", &["outcome"])?,
+            llm_queue_depth: register(
+                &registry,
+                IntGauge::new("llm_queue_depth", "Sentences that wait for the LLM or are being written"),
+            )?,
+            llm_batch_size: sizes("llm_batch_size", "Sentences in a step of the embedded LLM")?,
+            llm_tokens: counter(
+                "llm_tokens_total",
+                "Tokens in the prompts and answers of finished requests",
+                &["kind"],
+            )?,
+            llm_failures: counter(
+                "llm_failures_total",
+                "LLM requests that failed through no fault of their own",
+                &["code"],
+            )?,
             registry,
         })
     }
@@ -58,6 +83,23 @@ impl Metrics {
     pub fn record_batch(&self, report: &BatchReport) {
         self.batch_size.observe(report.items as f64);
         report.timings.0.iter().for_each(|(stage, time)| self.record_stage(stage, *time));
+    }
+
+    pub fn record_llm_step(&self, report: &BatchReport) {
+        self.llm_batch_size.observe(report.items as f64);
+        report.timings.0.iter().for_each(|(stage, time)| self.record_stage(stage, *time));
+    }
+
+    pub(super) fn record_llm_usage(&self, usage: Usage) {
+        for (kind, count) in [("prompt", usage.prompt), ("generated", usage.generated)] {
+            self.llm_tokens.with_label_values(&[kind]).inc_by(count as u64);
+        }
+    }
+
+    pub(super) fn record_llm_failure(&self, error: &ApiError) {
+        if error.status.is_server_error() && error.detail.code != "loading" {
+            self.llm_failures.with_label_values(&[error.detail.code]).inc();
+        }
     }
 
     pub(super) fn record_request(&self, route: &str, status: u16, time: Duration) {
@@ -81,8 +123,9 @@ impl Metrics {
         self.stage_duration.with_label_values(&[stage]).observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(&self, queue_depth: usize) -> Result<String> {
+    pub(super) fn render(&self, queue_depth: usize, llm_queue_depth: usize) -> Result<String> {
         self.queue_depth.set(queue_depth as i64);
+        self.llm_queue_depth.set(llm_queue_depth as i64);
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }

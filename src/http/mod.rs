@@ -2,8 +2,10 @@
 
 mod body;
 mod bounds;
+mod common;
 mod error;
 mod items;
+mod llm_paraphrase;
 mod metrics;
 mod observe;
 mod paraphrase;
@@ -31,13 +33,13 @@ use utoipa_swagger_ui::{Config, SwaggerUi};
 use self::error::ApiError;
 pub use self::{
     metrics::Metrics,
-    state::{AppState, Limits, ServedModel},
+    state::{AppState, Limits, ServedLlm, ServedModel},
 };
 
 #[derive(OpenApi)]
 #[openapi(info(
     title = "paraphrased",
-    description = "Fluent rewordings of English text, from latent diffusion over BART."
+    description = "Fluent rewordings of English text, from latent diffusion over BART or from a language model."
 ))]
 struct Spec;
 
@@ -46,6 +48,7 @@ fn documented_routes() -> OpenApiRouter<Arc<AppState>> {
     spec.info.license = None;
     OpenApiRouter::with_openapi(spec)
         .routes(routes!(paraphrase::paraphrase))
+        .routes(routes!(llm_paraphrase::llm_paraphrase))
         .routes(routes!(score::score))
         .routes(routes!(status::health))
         .routes(routes!(status::ready))

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State, response::IntoResponse};
 use serde::Serialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
     AppState,
     body::JsonBody,
-    error::{ApiError, ErrorBody, ErrorDetail},
-    request::{ParaphraseRequest, Validated},
+    common::{TextResult, Validated},
+    error::{ApiError, ErrorBody},
+    request::ParaphraseRequest,
     work::{by_deadline, server_timing},
 };
-use crate::pipeline::Paraphrases;
 
 #[derive(Serialize, ToSchema)]
 struct ParaphraseReply {
@@ -24,21 +23,6 @@ struct ParaphraseReply {
     seed: u64,
     /// One for each text, in input order.
     results: Vec<TextResult>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct TextResult {
-    /// The item's `id`, if it had one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<Value>,
-    text: String,
-    #[serde(flatten)]
-    #[schema(inline)]
-    found: Paraphrases,
-    /// Set for a blank or overlong item of an array.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
-    error: Option<ErrorDetail>,
 }
 
 /// Reword one text or many.
@@ -59,24 +43,17 @@ pub async fn paraphrase(
     State(state): State<Arc<AppState>>,
     JsonBody(body): JsonBody<ParaphraseRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let Validated { items, request, timeout_ms } = body.validate(&state.models, &state.limits)?;
-    let (model, seed) = (&state.models[request.model], request.seed);
-    let work = state.paraphraser.get().ok_or_else(ApiError::loading)?.paraphrase(request);
+    let (Validated { items, request, seed, timeout_ms }, diffusion) = body.validate(&state.models, &state.limits)?;
+    let model = &state.models[diffusion.model];
+    let work = state.paraphraser.get().ok_or_else(ApiError::loading)?.paraphrase(request, diffusion);
     let response = by_deadline(timeout_ms, work).await?;
     state.metrics.record_response(&response);
 
-    let mut found = response.results.into_iter();
-    let results = items.into_iter().map(|(item, error)| TextResult {
-        id: item.id,
-        text: item.text,
-        found: if error.is_none() { found.next().unwrap_or_default() } else { Paraphrases::default() },
-        error: error.map(|error| error.detail),
-    });
     let reply = ParaphraseReply {
         model: model.name.clone(),
         revision: model.revision.clone(),
         seed,
-        results: results.collect(),
+        results: items.results(response.results),
     };
     Ok(([("server-timing", server_timing(&response.timings))], Json(reply)))
 }

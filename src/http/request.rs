@@ -1,7 +1,5 @@
 //! The body of `POST /paraphrase`, and its validation.
 
-use std::time::{Duration, Instant};
-
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -9,8 +7,9 @@ use utoipa::ToSchema;
 use super::{
     Limits, ServedModel,
     bounds::{choice, count, refuse_if, within},
+    common::{Fields, Validated},
     error::ApiError,
-    items::{Item, items, keywords, keywords_schema, text_schema},
+    items::{keywords_schema, text_schema},
 };
 use crate::{
     diffusion::{
@@ -18,12 +17,9 @@ use crate::{
         solver::Sampler,
     },
     engine::Settings,
-    pipeline::{DEFAULT_MIN_MEANING, Keywords, Request, Text},
+    pipeline::{DEFAULT_MIN_MEANING, Diffusion, Request},
     text::literals::Kind,
 };
-
-const DEFAULT_N: usize = 3;
-const MAX_N: usize = 32;
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -73,17 +69,8 @@ pub struct ParaphraseRequest {
     trace: Option<bool>,
 }
 
-/// A request that can be run.
-pub struct Validated {
-    /// Each text, with its error if it has one.
-    pub items: Vec<(Item, Option<ApiError>)>,
-    /// Holds the texts without an error.
-    pub request: Request,
-    pub timeout_ms: u64,
-}
-
 impl ParaphraseRequest {
-    pub fn validate(self, models: &[ServedModel], limits: &Limits) -> Result<Validated, ApiError> {
+    pub fn validate(self, models: &[ServedModel], limits: &Limits) -> Result<(Validated, Diffusion), ApiError> {
         let model = match &self.model {
             None => 0,
             Some(name) => choice("unknown_model", "model", name, models.iter().map(|model| &*model.name))?,
@@ -95,52 +82,20 @@ impl ParaphraseRequest {
                 Some(choice("unknown_controller", "controller", name, controllers.iter().map(String::as_str))?)
             }
         };
-        let raw = self.raw.unwrap_or(false);
         let settings = self.settings(&models[model])?;
-        let min_distance = within("min_distance", self.min_distance, 0.0..=1.0)?.unwrap_or(0.0);
-        refuse_if(settings.trace && !raw, "trace", "trace needs raw to be true")?;
-        let min_meaning = within("min_meaning", self.min_meaning, 0.0..=1.0)?;
-        for (param, is_set) in [
-            ("min_distance", min_distance > 0.0),
-            ("min_meaning", min_meaning > Some(0.0)),
-            ("preserve", self.preserve.as_ref().is_some_and(|kinds| !kinds.is_empty())),
-        ] {
-            refuse_if(is_set && raw, param, &format!("{param} cannot be used with raw, which drops nothing"))?;
-        }
-        let n = count("n", self.n, 1..=MAX_N)?.unwrap_or(DEFAULT_N);
-        let timeout_ms = match self.timeout_ms {
-            Some(..=0) => return Err(ApiError::field("invalid_value", "timeout_ms", "timeout_ms must be at least 1")),
-            asked => asked.map_or(limits.timeout_ms, |asked| limits.timeout_ms.min(asked as u64)),
-        };
+        refuse_if(settings.trace && self.raw != Some(true), "trace", "trace needs raw to be true")?;
+        let Self { text, n, keywords, seed, min_meaning, min_distance, preserve, timeout_ms, raw, .. } = self;
+        let fields = Fields { text, n, keywords, seed, min_meaning, min_distance, preserve, timeout_ms, raw };
+        let validated = fields.validate(limits, DEFAULT_MIN_MEANING)?;
 
-        let items = items(self.text, limits)?;
-        let (shared, mut texts) = (keywords(&self.keywords, "keywords", &Keywords::default(), limits)?, Vec::new());
-        for (index, (item, error)) in items.iter().enumerate() {
-            let keywords = keywords(&item.keywords, &format!("text[{index}].keywords"), &shared, limits)?;
-            // Without raw, the decoder and the checks keep listed keywords even so.
-            let needs_controller = keywords.auto || raw && !keywords.listed.is_empty();
-            let message = "this model has no controller, which keywords need when they are \"auto\" or raw is true";
-            refuse_if(needs_controller && controller.is_none(), "keywords", message)?;
-            texts.extend(error.is_none().then(|| Text { text: item.text.clone(), keywords }));
-        }
-        // Below 2^53, so that JavaScript can send it back unchanged.
-        let seed = self.seed.unwrap_or_else(|| rand::random::<u64>() >> 11);
-        let request = Request {
-            model,
-            controller,
-            always_steer: self.controller.is_some(),
-            texts,
-            n,
-            seed,
-            settings,
-            raw,
-            min_meaning: min_meaning.unwrap_or(DEFAULT_MIN_MEANING),
-            min_distance,
-            preserve: self.preserve.unwrap_or(Kind::ALL.into()),
-            max_work: limits.max_work,
-            deadline: Instant::now().checked_add(Duration::from_millis(timeout_ms)),
-        };
-        Ok(Validated { items, request, timeout_ms })
+        // Without raw, the decoder and the checks keep listed keywords even so.
+        let Request { texts, raw, .. } = &validated.request;
+        let needs_controller = texts.iter().any(|text| text.keywords.auto || *raw && !text.keywords.listed.is_empty());
+        let message = "this model has no controller, which keywords need when they are \"auto\" or raw is true";
+        refuse_if(needs_controller && controller.is_none(), "keywords", message)?;
+        let diffusion =
+            Diffusion { model, controller, always_steer: self.controller.is_some(), seed: validated.seed, settings };
+        Ok((validated, diffusion))
     }
 
     fn settings(&self, model: &ServedModel) -> Result<Settings, ApiError> {
@@ -176,7 +131,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{http::body, testing};
+    use crate::{
+        http::{body, common::MAX_N},
+        testing,
+    };
 
     fn any_value() -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
@@ -227,8 +185,8 @@ mod tests {
             json[field] = value;
             match body::parse(json.to_string().as_bytes()).and_then(|body: ParaphraseRequest| body.validate(&models, &limits)) {
                 Err(error) => prop_assert_eq!(error.into_response().status(), 422),
-                Ok(Validated { request, timeout_ms, .. }) => {
-                    prop_assert!((1..=MAX_N).contains(&request.n) && request.settings.steps >= 2 && (1..=9).contains(&timeout_ms));
+                Ok((Validated { request, timeout_ms, .. }, diffusion)) => {
+                    prop_assert!((1..=MAX_N).contains(&request.n) && diffusion.settings.steps >= 2 && (1..=9).contains(&timeout_ms));
                     prop_assert!(request.texts.len() <= 2 && request.texts.iter().all(|text| text.text.chars().count() <= 5 && text.keywords.listed.len() <= 2));
                 }
             }

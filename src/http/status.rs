@@ -1,18 +1,19 @@
 //! Probes, `/info` and `/metrics`. None of them waits behind inference.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Json, extract::State, http::header, response::IntoResponse};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    AppState, Limits, ServedModel,
+    AppState, Limits, ServedLlm, ServedModel,
     error::{ApiError, ErrorBody},
 };
 use crate::{
     diffusion::{config::Architecture, solver::Sampler},
-    pipeline::{DEFAULT_MIN_MEANING, Paraphraser},
+    llm::{self, Abilities, Decoding},
+    pipeline::{DEFAULT_MIN_MEANING, LLM_MIN_MEANING, Paraphraser},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -45,7 +46,61 @@ pub struct Info {
     models: Vec<ModelInfo>,
     /// The entailment model behind `meaning`.
     meaning_model: String,
+    /// Null if `/llm-paraphrase` is switched off.
+    #[schema(required)]
+    llm: Option<LlmInfo>,
     limits: Limits,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LlmInfo {
+    /// `embedded`, `llama-server`, `vllm`, `ollama` or `openai`.
+    backend: &'static str,
+    model: String,
+    /// `idle` until its first use, then `loading`, and `ready` or `failed`. A remote backend is always `ready`.
+    state: &'static str,
+    /// How far loading has come, or why it failed.
+    #[schema(required)]
+    detail: Option<String>,
+    abilities: Abilities,
+    /// Those that this backend can run.
+    templates: Vec<String>,
+    presets: BTreeMap<String, Decoding>,
+    defaults: LlmDefaults,
+}
+
+#[derive(Serialize, ToSchema)]
+struct LlmDefaults {
+    #[schema(required)]
+    template: Option<&'static str>,
+    preset: &'static str,
+    min_meaning: f64,
+}
+
+impl From<&ServedLlm> for LlmInfo {
+    fn from(served: &ServedLlm) -> Self {
+        let (state, detail) = match served.loader.status() {
+            llm::Status::Idle => ("idle", None),
+            llm::Status::Loading(progress) => ("loading", Some(progress)),
+            llm::Status::Failed(cause, _) => ("failed", Some(cause)),
+            llm::Status::Ready(_) => ("ready", None),
+        };
+        let abilities = served.abilities();
+        Self {
+            backend: served.backend,
+            model: served.model.clone(),
+            state,
+            detail,
+            abilities,
+            templates: abilities.templates(&served.templates),
+            presets: abilities.presets().map(|(name, decoding)| (name.into(), decoding)).collect(),
+            defaults: LlmDefaults {
+                template: abilities.default_template(),
+                preset: abilities.default_preset(),
+                min_meaning: LLM_MIN_MEANING,
+            },
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -100,7 +155,7 @@ impl From<&ServedModel> for ModelInfo {
     }
 }
 
-/// The version, device, models and limits.
+/// The version, device, models, LLM backend and limits.
 #[utoipa::path(get, path = "/info", tag = "status", responses((status = 200, description = "What this server offers", body = Info)))]
 pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
     Json(Info {
@@ -109,6 +164,7 @@ pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
         threads: state.threads,
         models: state.models.iter().map(ModelInfo::from).collect(),
         meaning_model: state.meaning_model.clone(),
+        llm: state.llm.as_ref().map(LlmInfo::from),
         limits: state.limits.clone(),
     })
 }
@@ -118,6 +174,7 @@ pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
     (status = 200, description = "Prometheus text", body = String, content_type = "text/plain"),
 ))]
 pub async fn metrics(State(state): State<Arc<AppState>>) -> Result<impl IntoResponse, ApiError> {
-    let text = state.metrics.render(state.paraphraser.get().map_or(0, Paraphraser::queue_depth));
+    let llm_depth = state.llm.as_ref().and_then(ServedLlm::ready).map_or(0, |backend| backend.depth());
+    let text = state.metrics.render(state.paraphraser.get().map_or(0, Paraphraser::queue_depth), llm_depth);
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| ApiError::internal())?))
 }

@@ -11,7 +11,7 @@ use super::{
     hub::{ModelFiles, ModelId},
     layers::Linear,
     packed::{in_batches, indices},
-    params::{Params, Store},
+    params::Params,
     roberta::{self, Roberta},
     tokenizer::Tokenizer,
 };
@@ -72,7 +72,7 @@ impl Entailment {
         let (body, head) = match model_type.as_str() {
             "roberta" => {
                 let (config, store): (roberta::Config, _) =
-                    (files.config()?, Store::from_file(files.open_weights()?, device).with_matmul_kind(matmul_kind));
+                    (files.config()?, files.store(device)?.with_matmul_kind(matmul_kind));
                 let body = Body::Roberta(Roberta::new(&config, &store.root(), config.num_hidden_layers)?);
                 (body, head(store.root().at("classifier"), config.hidden_size)?)
             }

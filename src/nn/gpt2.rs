@@ -8,7 +8,7 @@ use super::{
     hub::ModelId,
     layers::{LayerNorm, Linear, Mask, self_attend},
     packed::{in_batches, pack_tokens},
-    params::{Params, Store},
+    params::Params,
     tokenizer::Tokenizer,
 };
 
@@ -57,7 +57,7 @@ impl Gpt2 {
     pub fn load(id: &ModelId, device: Device) -> Result<Self> {
         let files = id.fetch()?;
         let config: Config = files.config()?;
-        let (store, width) = (Store::from_file(files.open_weights()?, device), config.n_embd);
+        let (store, width) = (files.store(device)?, config.n_embd);
         let root = store.root();
         // The file holds each weight transposed.
         let linear = |params: Params, inputs, outputs| -> Result<Linear> {

@@ -1,7 +1,7 @@
 //! Layers shared by every network here.
 
 use anyhow::Result;
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::{
     int8,
@@ -45,10 +45,22 @@ impl Linear {
 
     /// One layer that gives the outputs of several frozen `width`-by-`width` ones side by side.
     pub fn fused(params: &Params, names: &[&str], width: i64) -> Result<Self> {
-        let join = |part: &str, shape: &[i64]| -> Result<Tensor> {
-            Ok(Tensor::cat(&names.iter().map(|name| params.at(name).get(part, shape)).collect::<Result<Vec<_>>>()?, 0))
-        };
-        Ok(Self::from_parts(join("weight", &[width, width])?, join("bias", &[width])?, params.matmul_kind()))
+        Self::joined(params, width, &names.iter().map(|&name| (name, width)).collect::<Vec<_>>())
+    }
+
+    /// As [`Self::fused`], for layers of any `(name, outputs)`, each with or without a bias.
+    pub fn joined(params: &Params, inputs: i64, parts: &[(&str, i64)]) -> Result<Self> {
+        let (mut weights, mut biases) = (Vec::new(), Vec::new());
+        for &(name, outputs) in parts {
+            let part = params.at(name);
+            weights.push(part.get("weight", &[outputs, inputs])?);
+            biases.push(match part.contains("bias") {
+                true => part.get("bias", &[outputs])?,
+                false => Tensor::zeros([outputs], (Kind::Float, params.device())),
+            });
+        }
+        let weight = if weights.len() == 1 { weights.remove(0) } else { Tensor::cat(&weights, 0) };
+        Ok(Self::from_parts(weight, Tensor::cat(&biases, 0), params.matmul_kind()))
     }
 
     /// `[.., inputs]` to `[.., outputs]`.
@@ -80,10 +92,55 @@ impl LayerNorm {
     }
 }
 
+pub struct RmsNorm {
+    weight: Tensor,
+    epsilon: f64,
+}
+
+impl RmsNorm {
+    pub fn new(params: &Params, width: i64, epsilon: f64) -> Result<Self> {
+        Ok(Self { weight: params.get("weight", &[width])?, epsilon })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        x.rms_norm(self.weight.size(), Some(&self.weight), self.epsilon)
+    }
+}
+
+/// Token embeddings `[vocabulary, D]`, in 16 bits unless the linear layers are in 32.
+pub struct TokenTable(Tensor);
+
+impl TokenTable {
+    /// The table, and the output head: the same matrix if `is_tied`, or else `lm_head` under `root`.
+    pub fn with_head(table: Tensor, root: &Params, is_tied: bool) -> Result<(Self, Linear)> {
+        let ((vocabulary, width), kind) = (table.size2()?, root.matmul_kind());
+        let stored = table.to_kind(if kind == Kind::Float { kind } else { Kind::BFloat16 });
+        let weight = if kind == Kind::BFloat16 { stored.shallow_clone() } else { table };
+        let head = match is_tied {
+            true => Linear::from_parts(weight, Tensor::zeros([vocabulary], (Kind::Float, root.device())), kind),
+            false => Linear::joined(root, width, &[("lm_head", vocabulary)])?,
+        };
+        Ok((Self(stored), head))
+    }
+
+    /// Ids `[T]` to `[T, D]`.
+    pub fn forward(&self, ids: &Tensor) -> Tensor {
+        self.0.index_select(0, ids).to_kind(Kind::Float)
+    }
+}
+
 /// Layer norm over the last dimension, with no learned scale or shift.
 pub fn normalize(x: &Tensor) -> Tensor {
     let shape = x.size();
     x.layer_norm(&shape[shape.len() - 1..], None::<Tensor>, None, NORM_EPSILON, false)
+}
+
+/// The `count` highest of each row of `scores` `[N, columns]`, as (column, score), row after row.
+pub fn top_k(scores: &Tensor, count: usize) -> Result<impl Iterator<Item = (usize, f32)> + use<>> {
+    let (scores, columns) = scores.topk(count as i64, -1, true, true);
+    let scores: Vec<f32> = scores.to_device(Device::Cpu).flatten(0, 1).try_into()?;
+    let columns: Vec<i64> = columns.to_device(Device::Cpu).flatten(0, 1).try_into()?;
+    Ok(columns.into_iter().map(|column| column as usize).zip(scores))
 }
 
 /// Which keys a query may see.

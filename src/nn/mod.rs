@@ -3,13 +3,16 @@
 pub mod bart;
 pub mod entailment;
 pub mod gpt2;
+pub mod history;
 pub mod hub;
 mod int8;
 pub mod layers;
+pub mod llama;
 pub mod packed;
 pub mod params;
 pub mod roberta;
 pub mod runtime;
+pub mod t5;
 pub mod tensor_file;
 mod threads;
 pub mod tokenizer;

@@ -18,7 +18,8 @@ pub enum Init<'a> {
 }
 
 enum Source {
-    File(TensorFile),
+    /// The shards of one model.
+    Files(Vec<TensorFile>),
     Memory(Tensors),
 }
 
@@ -33,8 +34,8 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn from_file(file: TensorFile, device: Device) -> Self {
-        Self::new(Source::File(file), device)
+    pub fn from_files(files: Vec<TensorFile>, device: Device) -> Self {
+        Self::new(Source::Files(files), device)
     }
 
     pub fn from_tensors(tensors: Tensors, device: Device) -> Self {
@@ -83,18 +84,19 @@ impl Store {
 
     fn contains(&self, name: &str) -> bool {
         match &self.source {
-            Source::File(file) => file.contains(name),
+            Source::Files(files) => files.iter().any(|file| file.contains(name)),
             Source::Memory(tensors) => tensors.contains_key(name),
         }
     }
 
     fn read(&self, name: &str) -> Result<Tensor> {
-        match &self.source {
-            Source::File(file) => file.read(name),
-            Source::Memory(tensors) => {
-                tensors.get(name).map(Tensor::shallow_clone).with_context(|| format!("tensor {name} is missing"))
+        let tensor = match &self.source {
+            Source::Files(files) => {
+                files.iter().find(|file| file.contains(name)).map(|file| file.read(name)).transpose()?
             }
-        }
+            Source::Memory(tensors) => tensors.get(name).map(Tensor::shallow_clone),
+        };
+        tensor.with_context(|| format!("tensor {name} is missing"))
     }
 }
 

@@ -16,6 +16,16 @@ impl Tokenizer {
         Ok(Self(inner))
     }
 
+    /// Makes it read control tokens as such, for a prompt that a chat template has laid out.
+    pub fn reading_control_tokens(mut self) -> Self {
+        self.0.set_encode_special_tokens(false);
+        self
+    }
+
+    pub fn id(&self, token: &str) -> Option<u32> {
+        self.0.token_to_id(token)
+    }
+
     /// The text's ids between the model's start and end tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         self.ids(text, true)
@@ -47,7 +57,7 @@ impl Tokenizer {
     }
 
     pub fn mask_token(&self) -> Result<u32> {
-        self.0.token_to_id("<mask>").context("the tokenizer has no <mask> token")
+        self.id("<mask>").context("the tokenizer has no <mask> token")
     }
 
     /// The ASCII words that are one token after a space, with their ids.

@@ -9,19 +9,30 @@ use super::{
     reply::{DropReason, Dropped, Note, Paraphrase, Paraphrases, Score, TraceStep},
 };
 
-/// `out_of_time` says that sampling stopped before its budget was spent.
-pub(super) fn all(request: &Request, documents: &[Document], pools: &[Pool], out_of_time: bool) -> Vec<Paraphrases> {
+/// Why an engine wrote no more.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shortfall {
+    Budget,
+    Deadline,
+    /// A search has only so many.
+    Beams(usize),
+}
+
+pub(super) fn all(request: &Request, documents: &[Document], pools: &[Pool], shortfall: Shortfall) -> Vec<Paraphrases> {
     let assemble = |(text, Document { sentences, absent_keywords }): (&super::Text, &Document)| {
         let text = Text { text: &text.text, sentences, pools };
-        let mut result = text.paraphrases(request);
+        let mut result = text.paraphrases(request, shortfall);
         if !absent_keywords.is_empty() {
             let message =
                 format!("these keywords are not in the text, and were ignored: {}", absent_keywords.join(", "));
             result.notes.push(Note { code: "keyword_not_found", message, ..Note::default() });
         }
-        if out_of_time
-            && sentences.iter().any(|sentence| sentence.pool.is_ok_and(|pool| pools[pool].missing(request.n) > 0))
-        {
+        let own_pools = || sentences.iter().filter_map(|sentence| Some(&pools[sentence.pool.ok()?]));
+        if own_pools().any(|pool| pool.is_approximate) {
+            let message = "the LLM server gave too few log-probabilities to be sure of every step, so a better token may have been missed".into();
+            result.notes.push(Note { code: "approximate_search", message, ..Note::default() });
+        }
+        if shortfall == Shortfall::Deadline && own_pools().any(|pool| pool.missing(request.n) > 0) {
             let message = "no more samples were drawn, so as to meet the deadline; send fewer texts at a time".into();
             result.notes.push(Note { code: "out_of_time", message, ..Note::default() });
         }
@@ -37,14 +48,14 @@ struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    fn paraphrases(&self, request: &Request) -> Paraphrases {
+    fn paraphrases(&self, request: &Request, shortfall: Shortfall) -> Paraphrases {
         let own_pools: BTreeSet<usize> = self.sentences.iter().filter_map(|sentence| sentence.pool.ok()).collect();
         let mut dropped: Dropped = own_pools.iter().map(|&pool| &self.pools[pool].dropped).collect();
         let mut result = Paraphrases { paraphrases: Vec::new(), notes: self.unchanged_notes() };
 
         let available = own_pools.iter().map(|&pool| self.pools[pool].kept.len()).max().unwrap_or(0);
         for variant in 0..available.min(request.n) {
-            let paraphrase = self.variant(variant, request);
+            let paraphrase = self.variant(variant);
             // Sentences that stay as they were can pull the whole text under the limit.
             if paraphrase.score.edit_distance < request.min_distance {
                 dropped.add(DropReason::TooClose, 1);
@@ -59,11 +70,15 @@ impl<'a> Text<'a> {
         }
 
         if result.paraphrases.len() < request.n {
-            let reasons = if own_pools.is_empty() {
-                "the model could take no sentence".into()
-            } else {
-                dropped.phrases().join(", ")
-            };
+            let mut reasons = dropped.phrases();
+            match shortfall {
+                _ if own_pools.is_empty() => reasons.push("the model could take no sentence".into()),
+                Shortfall::Beams(beams) if beams < request.n || reasons.is_empty() => {
+                    reasons.push(format!("each beam yields at most one, and this decoding has {beams}"));
+                }
+                _ => {}
+            }
+            let reasons = reasons.join(", ");
             let message = format!("{} of {}: {reasons}", result.paraphrases.len(), request.n);
             result.notes.push(Note {
                 code: "fewer_than_requested",
@@ -85,9 +100,9 @@ impl<'a> Text<'a> {
         self.sentences.iter().filter_map(move |sentence| self.choice(sentence, variant))
     }
 
-    fn variant(&self, variant: usize, request: &Request) -> Paraphrase {
+    fn variant(&self, variant: usize) -> Paraphrase {
         let text = self.rewrite(variant, |candidate| &candidate.draft.text);
-        let trace = self.choices(variant).next().filter(|_| request.settings.trace).map(|first| {
+        let trace = self.choices(variant).next().filter(|first| !first.draft.trace.is_empty()).map(|first| {
             let step = |(at, step): (usize, &TraceStep)| TraceStep {
                 sigma: step.sigma,
                 text: self.rewrite(variant, |candidate| &candidate.draft.trace[at].text),
@@ -95,7 +110,14 @@ impl<'a> Text<'a> {
             first.draft.trace.iter().enumerate().map(step).collect()
         });
         let meaning = self.choices(variant).filter_map(|candidate| candidate.meaning).min_by(f32::total_cmp);
+        let completions: Vec<_> =
+            self.choices(variant).filter_map(|candidate| candidate.draft.completion.as_ref()).collect();
+        let answered = Some(completions.iter()).filter(|_| !completions.is_empty());
         Paraphrase {
+            completion: answered
+                .clone()
+                .map(|parts| parts.map(|part| &*part.completion).collect::<Vec<_>>().join("\n")),
+            followed_scheme: answered.map(|mut parts| parts.all(|part| part.followed_scheme)),
             score: meaning.into_iter().fold(Score::distances(self.text, &text), Score::with_meaning),
             text,
             trace,

@@ -1,13 +1,14 @@
-//! A request's texts as sentences that the model can take.
+//! A request's texts as sentences that an engine can take.
 
 use std::{collections::HashMap, ops::Range};
 
 use anyhow::Result;
 
-use super::{
-    Frontend, Keywords, PipelineError, Request, Text, brief::Brief, checks::Checks, pool::Pool, sampler::Sampler,
+use super::{Keywords, PipelineError, Request, Text, checks::Checks, pool::Pool};
+use crate::{
+    llm::TooLong,
+    text::{keywords, language::is_foreign, lexicon::Lexicon, literals::overlap, sentences, single_spaced},
 };
-use crate::text::{keywords, language::is_foreign, literals::overlap, sentences, single_spaced};
 
 pub(super) struct Document {
     pub sentences: Vec<Sentence>,
@@ -18,18 +19,34 @@ pub(super) struct Document {
 pub(super) struct Sentence {
     /// Bytes of its text.
     pub range: Range<usize>,
-    /// The index of its sampler and pool, or why it has none.
+    /// The index of its pool, or why it has none.
     pub pool: Result<usize, Skipped>,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(super) enum Skipped {
-    #[error("it has {tokens} tokens and the model takes {limit}")]
-    TooLong { tokens: usize, limit: usize },
+    #[error(transparent)]
+    TooLong(TooLong),
     #[error("it has no words to change")]
     NoWords,
     #[error("it seems to be in another language, and the model is English only")]
     Foreign,
+}
+
+/// A sentence for an engine.
+pub(super) struct Subject {
+    /// As the models read it.
+    pub text: String,
+    pub keywords: Keywords,
+    pub pool: Pool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options {
+    /// Give a sentence that has no keywords `auto`.
+    pub always_steer: bool,
+    /// The steps of a trace, each of which counts as work.
+    pub traced_steps: Option<usize>,
 }
 
 /// A text's keywords and sentences.
@@ -51,19 +68,24 @@ impl Layout {
     }
 }
 
-/// Splits and tokenizes the texts. Equal sentences with equal keywords share one sampler, and so are sampled once.
-pub(super) fn split(request: &Request, model: &Frontend) -> Result<(Vec<Document>, Vec<Sampler>), PipelineError> {
+/// Splits the texts, and has an engine `prepare` each sentence. Equal sentences with equal keywords are prepared once.
+pub(super) fn split<T>(
+    request: &Request,
+    lexicon: &Lexicon,
+    options: Options,
+    prepare: impl Fn(Subject) -> Result<Result<T, Skipped>>,
+) -> Result<(Vec<Document>, Vec<T>), PipelineError> {
     let layouts: Vec<Layout> = request.texts.iter().map(Layout::new).collect();
     let samples = layouts.iter().map(|layout| layout.sentences.len()).sum::<usize>() * request.n;
-    let (needed, formula) = match request.settings.trace {
-        true => (samples * request.settings.steps, "sentences × n × traced steps"),
-        false => (samples, "sentences × n"),
+    let (needed, formula) = match options.traced_steps {
+        Some(steps) => (samples * steps, "sentences × n × traced steps"),
+        None => (samples, "sentences × n"),
     };
     if needed > request.max_work {
         return Err(PipelineError::TooMuchWork { needed, formula, limit: request.max_work });
     }
 
-    let (mut documents, mut samplers, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+    let (mut documents, mut prepared, mut known) = (Vec::new(), Vec::new(), HashMap::new());
     for (Text { text, keywords }, layout) in request.texts.iter().zip(layouts) {
         let mut sentences = Vec::new();
         for range in layout.sentences {
@@ -72,12 +94,15 @@ pub(super) fn split(request: &Request, model: &Frontend) -> Result<(Vec<Document
                 own.map(|place| single_spaced(&text[place.start.max(range.start)..place.end.min(range.end)])).collect();
             listed.sort_unstable();
             listed.dedup();
-            let auto = keywords.auto || request.always_steer && listed.is_empty();
+            let auto = keywords.auto || options.always_steer && listed.is_empty();
             let key = (&text[range.clone()], Keywords { listed, auto });
             if !known.contains_key(&key) {
-                let pool = sampler(key.0, &key.1, request, model)?.map(|sampler| {
-                    samplers.push(sampler);
-                    samplers.len() - 1
+                let ready = subject(key.0, &key.1, request, lexicon)
+                    .map(&prepare)
+                    .unwrap_or_else(|skipped| Ok(Err(skipped)))?;
+                let pool = ready.map(|ready| {
+                    prepared.push(ready);
+                    prepared.len() - 1
                 });
                 known.insert(key.clone(), pool);
             }
@@ -85,29 +110,17 @@ pub(super) fn split(request: &Request, model: &Frontend) -> Result<(Vec<Document
         }
         documents.push(Document { sentences, absent_keywords: layout.absent_keywords });
     }
-    Ok((documents, samplers))
+    Ok((documents, prepared))
 }
 
-fn sampler(
-    sentence: &str,
-    keywords: &Keywords,
-    request: &Request,
-    model: &Frontend,
-) -> Result<Result<Sampler, Skipped>> {
-    let Frontend { config, tokenizer, lexicon, .. } = model;
+/// What an engine is to reword, or why there is nothing.
+fn subject(sentence: &str, keywords: &Keywords, request: &Request, lexicon: &Lexicon) -> Result<Subject, Skipped> {
     let checks = (!request.raw).then(|| Checks::new(sentence, keywords.listed.clone(), &request.preserve, lexicon));
     let text = checks.as_ref().map_or_else(|| single_spaced(sentence), |checks| checks.plain.text.clone());
-    let source = tokenizer.encode(&text)?;
-    Ok(match &checks {
+    match &checks {
         Some(_) if is_foreign(&text, lexicon) => Err(Skipped::Foreign),
         Some(checks) if !checks.leaves_words() => Err(Skipped::NoWords),
         _ if !text.contains(char::is_alphabetic) => Err(Skipped::NoWords),
-        _ if source.len() > config.max_tokens => {
-            Err(Skipped::TooLong { tokens: source.len(), limit: config.max_tokens })
-        }
-        _ => {
-            let brief = Brief::new(&text, source, keywords, checks.as_ref(), tokenizer)?;
-            Ok(Sampler::new(brief, Pool::new(sentence.into(), checks)))
-        }
-    })
+        _ => Ok(Subject { text, keywords: keywords.clone(), pool: Pool::new(sentence.into(), checks) }),
+    }
 }

@@ -3,7 +3,9 @@
 mod assemble;
 mod brief;
 mod checks;
+mod diffusion;
 mod document;
+mod llm;
 mod pool;
 mod rank;
 mod reply;
@@ -11,20 +13,21 @@ mod request;
 mod sampler;
 mod scoring;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use self::{pool::Pool, sampler::Sampler, scoring::meaning_job};
+use self::{assemble::Shortfall, document::Document, pool::Pool, scoring::meaning_job};
 pub use self::{
     reply::{Dropped, Paraphrases, Score},
-    request::{DEFAULT_MIN_MEANING, Keywords, Request, Text},
+    request::{DEFAULT_MIN_MEANING, Diffusion, Keywords, LLM_MIN_MEANING, Request, Text},
     scoring::MEANING_MODEL,
 };
 use crate::{
     batching::{BatchReport, Queue, QueueError, QueueLimits, Timings},
     diffusion::{checkpoint::Checkpoint, config::ModelConfig},
     engine::{Engine, Job, Output, Settings, Work},
+    llm::LlmError,
     nn::{entailment::PairTokenizer, hub::ModelId, runtime::Runtime, tokenizer::Tokenizer},
     text::lexicon::Lexicon,
 };
@@ -47,6 +50,8 @@ pub enum PipelineError {
     #[error(transparent)]
     Queue(#[from] QueueError),
     #[error(transparent)]
+    Llm(#[from] LlmError),
+    #[error(transparent)]
     Internal(#[from] anyhow::Error),
 }
 
@@ -54,11 +59,13 @@ pub enum PipelineError {
 struct Frontend {
     config: ModelConfig,
     tokenizer: Tokenizer,
-    lexicon: Lexicon,
+    lexicon: Arc<Lexicon>,
 }
 
 pub struct Paraphraser {
     models: Vec<Arc<Frontend>>,
+    /// The first model's.
+    lexicon: Arc<Lexicon>,
     pair_tokenizer: Arc<PairTokenizer>,
     queue: Queue<Work, Output>,
 }
@@ -79,14 +86,19 @@ impl Paraphraser {
             let (source, settings) =
                 (tokenizer.encode("Ready?")?.into(), Settings { steps: 2, ..Settings::defaults(&config) });
             warm_up.push(Work::Sample(Job::new(index, &config, source, settings, 0, 0)));
-            models.push(Arc::new(Frontend { config, lexicon: Lexicon::new(tokenizer.whole_words()), tokenizer }));
+            models.push(Arc::new(Frontend {
+                config,
+                lexicon: Arc::new(Lexicon::new(tokenizer.whole_words())),
+                tokenizer,
+            }));
             sources.push((checkpoint, files));
         }
         let meaning = meaning_model.fetch()?;
         let pair_tokenizer = Arc::new(PairTokenizer::load(&meaning).context("cannot load the meaning model")?);
         warm_up.push(Work::Meaning(meaning_job(&pair_tokenizer, "Ready?", "Ready.", 0.0)?));
         let build = move || Engine::load(sources, Some(&meaning), runtime)?.warmed_up(warm_up);
-        Ok(Self { models, pair_tokenizer, queue: Queue::start(limits, build, report)? })
+        let lexicon = models.first().context("there is no model")?.lexicon.clone();
+        Ok(Self { models, lexicon, pair_tokenizer, queue: Queue::start(limits, build, report)? })
     }
 
     /// Samples and pairs that wait for the worker.
@@ -94,63 +106,39 @@ impl Paraphraser {
         self.queue.depth()
     }
 
-    /// Dropping the future withdraws the request's work.
-    pub async fn paraphrase(&self, request: Request) -> Result<Response, PipelineError> {
-        let model = self.models.get(request.model).context("no such model")?.clone();
-        let request = Arc::new(request);
-        let (documents, mut samplers) = off_thread(&request, &model, document::split).await??;
-
-        let (mut timings, started, mut drawn) = (Timings::default(), Instant::now(), 0);
-        let out_of_time = loop {
-            let wanted: usize = samplers.iter().map(|sampler| sampler.wanted(&request)).sum();
-            if wanted == 0 {
-                break false;
-            }
-            // Twice the pace so far, since the sentences that need more samples tend to be the long ones.
-            let expected = started.elapsed().mul_f64(2.0 * wanted as f64 / drawn.max(1) as f64);
-            if drawn > 0 && request.deadline.is_some_and(|deadline| Instant::now() + expected > deadline) {
-                break true;
-            }
-            samplers = self.round(&request, &model, samplers, drawn == 0, &mut timings).await?;
-            drawn += wanted;
-        };
-
-        let mut pools: Vec<Pool> = samplers.into_iter().map(|sampler| sampler.pool).collect();
-        let (kept, dropped) =
-            (pools.iter().map(|pool| pool.kept.len()).sum(), pools.iter().map(|pool| &pool.dropped).collect());
-        let finish = move |request: &Request, _: &Frontend| {
-            pools.iter_mut().filter(|_| !request.raw).for_each(|pool| rank::rank(&mut pool.kept, request.n));
-            assemble::all(request, &documents, &pools, out_of_time)
-        };
-        Ok(Response { results: off_thread(&request, &model, finish).await?, timings, kept, dropped })
-    }
-
-    /// Draws what each sampler wants, checks the samples' text, and scores those that pass.
-    async fn round(
+    /// Has the meaning model score the candidates that have passed the text checks.
+    async fn score_pools(
         &self,
         request: &Arc<Request>,
-        model: &Arc<Frontend>,
-        mut samplers: Vec<Sampler>,
-        is_first: bool,
+        pools: Vec<Pool>,
         timings: &mut Timings,
-    ) -> Result<Vec<Sampler>, PipelineError> {
-        let jobs = samplers.iter_mut().flat_map(|sampler| sampler.jobs(request, model)).map(Work::Sample).collect();
-        let samples = self.run(jobs, is_first, Output::sample, timings).await?;
-
-        let tokenizer = self.pair_tokenizer.clone();
-        let check = move |request: &Request, model: &Frontend| -> Result<_> {
-            let mut samples = samples.into_iter();
-            samplers.iter_mut().try_for_each(|sampler| sampler.take_samples(&mut samples, request, model))?;
-            let pairs = samplers.iter().flat_map(|sampler| sampler.pool.unscored());
-            let job = |(source, candidate)| meaning_job(&tokenizer, source, candidate, request.min_meaning as f32);
-            let jobs = pairs.map(|pair| job(pair).map(Work::Meaning)).collect::<Result<_>>()?;
-            Ok((samplers, jobs))
+    ) -> Result<Vec<Pool>, PipelineError> {
+        let (tokenizer, min_meaning) = (self.pair_tokenizer.clone(), request.min_meaning as f32);
+        let encode = move |_: &Request| -> Result<_> {
+            let job = |(source, candidate)| meaning_job(&tokenizer, source, candidate, min_meaning).map(Work::Meaning);
+            Ok((pools.iter().flat_map(Pool::unscored).map(job).collect::<Result<_>>()?, pools))
         };
-        let (mut samplers, jobs) = off_thread(request, model, check).await??;
-
+        let (jobs, mut pools) = off_thread(request, encode).await??;
         let mut scores = self.run(jobs, false, Output::meaning, timings).await?.into_iter();
-        samplers.iter_mut().for_each(|sampler| sampler.pool.take_scores(&mut scores, request.min_meaning as f32));
-        Ok(samplers)
+        pools.iter_mut().for_each(|pool| pool.take_scores(&mut scores, min_meaning));
+        Ok(pools)
+    }
+
+    /// Ranks what has passed, and puts the texts back together.
+    async fn respond(
+        request: &Arc<Request>,
+        documents: Vec<Document>,
+        mut pools: Vec<Pool>,
+        shortfall: Shortfall,
+        timings: Timings,
+    ) -> Result<Response, PipelineError> {
+        let (kept, dropped) =
+            (pools.iter().map(|pool| pool.kept.len()).sum(), pools.iter().map(|pool| &pool.dropped).collect());
+        let finish = move |request: &Request| {
+            pools.iter_mut().filter(|_| !request.raw).for_each(|pool| rank::rank(&mut pool.kept, request.n));
+            assemble::all(request, &documents, &pools, shortfall)
+        };
+        Ok(Response { results: off_thread(request, finish).await?, timings, kept, dropped })
     }
 
     /// Only a request's first work can find the queue full.
@@ -174,9 +162,8 @@ impl Paraphraser {
 /// Runs text work, which grows with the request, away from the threads that answer probes.
 async fn off_thread<T: Send + 'static>(
     request: &Arc<Request>,
-    model: &Arc<Frontend>,
-    work: impl FnOnce(&Request, &Frontend) -> T + Send + 'static,
+    work: impl FnOnce(&Request) -> T + Send + 'static,
 ) -> Result<T> {
-    let (request, model) = (request.clone(), model.clone());
-    Ok(tokio::task::spawn_blocking(move || work(&request, &model)).await?)
+    let request = request.clone();
+    Ok(tokio::task::spawn_blocking(move || work(&request)).await?)
 }

@@ -3,7 +3,7 @@
 use super::{
     Request,
     checks::{Checks, Passed},
-    reply::{DropReason, Dropped, TraceStep},
+    reply::{Completion, DropReason, Dropped, TraceStep},
 };
 use crate::text::{
     distance::{edit_distance, wording},
@@ -16,6 +16,7 @@ const NEAR_DUPLICATE: f64 = 0.05;
 const SLIGHT_CHANGE: f64 = 0.15;
 
 /// What an engine wrote.
+#[derive(Default)]
 pub(super) struct Draft {
     pub text: String,
     /// False if the decoder was cut off.
@@ -25,6 +26,7 @@ pub(super) struct Draft {
     /// The decoder's mean log-probability of a token.
     pub fluency: f32,
     pub trace: Vec<TraceStep>,
+    pub completion: Option<Completion>,
 }
 
 pub(super) struct Candidate {
@@ -54,11 +56,25 @@ pub(super) struct Pool {
     /// In the order drawn, until they are ranked.
     pub kept: Vec<Candidate>,
     pub dropped: Dropped,
+    /// Whether its search had too few log-probabilities to be sure of every step.
+    pub is_approximate: bool,
 }
 
 impl Pool {
     pub fn new(sentence: String, checks: Option<Checks>) -> Self {
-        Self { sentence, checks, unscored: Vec::new(), seen: Vec::new(), kept: Vec::new(), dropped: Dropped::default() }
+        Self {
+            sentence,
+            checks,
+            unscored: Vec::new(),
+            seen: Vec::new(),
+            kept: Vec::new(),
+            dropped: Dropped::default(),
+            is_approximate: false,
+        }
+    }
+
+    pub fn checks(&self) -> Option<&Checks> {
+        self.checks.as_ref()
     }
 
     /// How many more paraphrases are needed to have `n`, one of which is more than a slight change.

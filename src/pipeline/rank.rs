@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn the_best_leads_its_twin_gives_way_and_a_slight_change_is_last() {
         let candidate = |(text, meaning, distance): (&str, f32, f64)| Candidate {
-            draft: Draft { text: text.into(), complete: true, is_valid: true, fluency: -0.3, trace: Vec::new() },
+            draft: Draft { text: text.into(), complete: true, is_valid: true, fluency: -0.3, ..Draft::default() },
             meaning: Some(meaning),
             distance,
             changed_words: 1,

@@ -24,6 +24,20 @@ pub struct Paraphrase {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub trace: Option<Vec<TraceStep>>,
+    /// With `raw`, from a language model: its whole answer. Those of several sentences stand on lines of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub completion: Option<String>,
+    /// With `completion`: whether `2) "…"` was there, to the letter, for every sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub followed_scheme: Option<bool>,
+}
+
+/// A language model's answer for one sentence.
+pub(super) struct Completion {
+    pub completion: String,
+    pub followed_scheme: bool,
 }
 
 /// How a text compares with its source. Each figure runs from 0 to 1.
@@ -67,7 +81,7 @@ pub struct TraceStep {
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct Note {
-    /// An open set: `fewer_than_requested`, `sentence_unchanged`, `keyword_not_found`, `out_of_time`, `cut_off`.
+    /// An open set: `fewer_than_requested`, `sentence_unchanged`, `keyword_not_found`, `out_of_time`, `cut_off`, `approximate_search`.
     pub code: &'static str,
     pub message: String,
     /// With `fewer_than_requested`: the dropped samples, counted by reason.

@@ -6,19 +6,13 @@ use crate::{engine::Settings, text::literals::Kind};
 
 /// Calibrated on validation pairs for the default meaning model; docs/quality.md has the figures.
 pub const DEFAULT_MIN_MEANING: f64 = 0.97;
+/// A language model strays further in wording and less in meaning.
+pub const LLM_MIN_MEANING: f64 = 0.9;
 
 pub struct Request {
-    /// An index into the loaded models.
-    pub model: usize,
-    /// An index into that model's controllers, if it has any.
-    pub controller: Option<usize>,
-    /// Steer a sentence that has no keywords by its longest words.
-    pub always_steer: bool,
     pub texts: Vec<Text>,
     /// Paraphrases wanted for each text.
     pub n: usize,
-    pub seed: u64,
-    pub settings: Settings,
     /// Return exactly `n` samples, as drawn.
     pub raw: bool,
     pub min_meaning: f64,
@@ -29,6 +23,19 @@ pub struct Request {
     pub max_work: usize,
     /// No further round of samples starts unless it should end by then.
     pub deadline: Option<Instant>,
+}
+
+/// How the diffusion engine draws a request's samples.
+#[derive(Clone, Copy)]
+pub struct Diffusion {
+    /// An index into the loaded models.
+    pub model: usize,
+    /// An index into that model's controllers, if it has any.
+    pub controller: Option<usize>,
+    /// Steer a sentence that has no keywords by its longest words.
+    pub always_steer: bool,
+    pub seed: u64,
+    pub settings: Settings,
 }
 
 pub struct Text {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Frontend, Request,
+    Diffusion, Frontend, Request,
     brief::Brief,
     pool::{Draft, Pool},
     reply::{DropReason, TraceStep},
@@ -28,35 +28,33 @@ pub(super) struct Sampler {
     drawn: usize,
     /// The samples of the round under way.
     awaited: usize,
-    pub pool: Pool,
 }
 
 impl Sampler {
-    pub fn new(brief: Brief, pool: Pool) -> Self {
-        Self { brief, drawn: 0, awaited: 0, pool }
+    pub fn new(brief: Brief) -> Self {
+        Self { brief, drawn: 0, awaited: 0 }
     }
 
     /// How many samples the next round would draw. None is larger than the first, which is the one that the queue admits.
-    pub fn wanted(&self, request: &Request) -> usize {
-        match self.pool.missing(request.n) {
+    pub fn wanted(&self, pool: &Pool, request: &Request) -> usize {
+        match pool.missing(request.n) {
             missing if missing == 0 || request.raw => missing,
             missing => (2 * missing + 2).min(budget(request.n) - self.drawn),
         }
     }
 
     /// Starts a round.
-    pub fn jobs(&mut self, request: &Request, model: &Frontend) -> Vec<Job> {
-        self.awaited = self.wanted(request);
-        let dropped = &self.pool.dropped;
-        let lost_literals = dropped.count(&[DropReason::LostLiteral]);
+    pub fn jobs(&mut self, pool: &Pool, request: &Request, diffusion: &Diffusion, model: &Frontend) -> Vec<Job> {
+        self.awaited = self.wanted(pool, request);
+        let lost_literals = pool.dropped.count(&[DropReason::LostLiteral]);
         let keywords =
             if 4 * lost_literals > self.drawn { &self.brief.keywords_and_literals } else { &self.brief.keywords };
         let steering =
-            request.controller.zip(keywords.clone()).map(|(controller, keywords)| Steering { controller, keywords });
-        let settings = if request.raw { request.settings } else { self.adapted(request.settings) };
+            diffusion.controller.zip(keywords.clone()).map(|(controller, keywords)| Steering { controller, keywords });
+        let settings = if request.raw { diffusion.settings } else { self.adapted(pool, diffusion.settings) };
         let job = |index| {
             let mut job =
-                Job::new(request.model, &model.config, self.brief.source.clone(), settings, request.seed, index);
+                Job::new(diffusion.model, &model.config, self.brief.source.clone(), settings, diffusion.seed, index);
             (job.steering, job.guide) = (steering.clone(), self.brief.guide.clone());
             job
         };
@@ -64,8 +62,8 @@ impl Sampler {
     }
 
     /// A sentence whose samples so far were too tame gets bolder ones, and one whose samples drifted gets tamer ones.
-    fn adapted(&self, settings: Settings) -> Settings {
-        let Pool { dropped, kept, .. } = &self.pool;
+    fn adapted(&self, pool: &Pool, settings: Settings) -> Settings {
+        let Pool { dropped, kept, .. } = pool;
         let slight = kept.iter().filter(|candidate| candidate.is_slight()).count();
         let tame = dropped.count(&[DropReason::Copy, DropReason::Duplicate, DropReason::TooClose]) + slight;
         let drifted = self.drawn - tame - (kept.len() - slight);
@@ -80,6 +78,7 @@ impl Sampler {
     /// Ends the round, taking its share of `samples`.
     pub fn take_samples(
         &mut self,
+        pool: &mut Pool,
         samples: &mut impl Iterator<Item = Sample>,
         request: &Request,
         model: &Frontend,
@@ -96,8 +95,8 @@ impl Sampler {
             let step = |(sigma, tokens): &(f64, Vec<u32>)| Ok(TraceStep { sigma: *sigma, text: read(tokens)?.0 });
             let ((text, is_valid), trace) =
                 (read(&sample.tokens)?, sample.trace.iter().map(step).collect::<Result<_>>()?);
-            self.pool.add(
-                Draft { text, complete: sample.complete, is_valid, fluency: sample.score, trace },
+            pool.add(
+                Draft { text, complete: sample.complete, is_valid, fluency: sample.score, trace, completion: None },
                 request,
                 &model.lexicon,
             );

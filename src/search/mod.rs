@@ -1,9 +1,15 @@
-//! Greedy and beam search as a state machine that is fed scores, whichever model makes them.
+//! Greedy, beam and group beam search as a state machine that is fed scores, whichever model makes them.
 //!
-//! Results equal those of `transformers` with `length_penalty = 1` and `early_stopping = false`.
+//! Results equal those of `transformers` 4.56.2 with `early_stopping = false`.
+
+mod penalties;
+#[cfg(test)]
+mod tests;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+pub use self::penalties::Penalties;
 
 /// Sampling draws among this many of the likeliest tokens.
 const TOP_K: usize = 50;
@@ -12,16 +18,65 @@ const TOP_K: usize = 50;
 pub struct SearchConfig {
     /// 1 is greedy.
     pub beams: usize,
-    pub end_token: u32,
+    /// Divides `beams`. Each group is a search of its own, which pays for choosing what earlier groups chose.
+    pub groups: usize,
+    pub end_tokens: Vec<u32>,
+    /// What a group that has ended counts as choosing.
+    pub pad_token: Option<u32>,
     /// The longest sequence, prefix and end token included.
     pub max_length: usize,
-    /// No n-gram of this size occurs twice. 0 allows any.
-    pub no_repeat_ngram: usize,
+    /// How many of the prefix's tokens a score's length leaves out.
+    pub prompt_length: usize,
+    /// A score is the sum of log-probabilities over the length to this power.
+    pub length_penalty: f32,
+    pub penalties: Penalties,
     /// With one beam: draw each token at this temperature, from this seed, in place of taking the best.
     pub sampling: Option<(f32, [u8; 32])>,
 }
 
-/// One possible next token of a beam.
+impl SearchConfig {
+    /// Plain beam search, for a decoder whose first token only starts it.
+    pub fn new(beams: usize, end_token: u32, max_length: usize, no_repeat_ngram: usize) -> Self {
+        Self {
+            beams,
+            groups: 1,
+            end_tokens: vec![end_token],
+            pad_token: None,
+            max_length,
+            prompt_length: 1,
+            length_penalty: 1.0,
+            penalties: Penalties { no_repeat_ngram, ..Penalties::default() },
+            sampling: None,
+        }
+    }
+
+    /// A result's own tokens without its end token, and whether it had one.
+    pub fn generated<'a>(&self, result: &'a Hypothesis) -> (&'a [u32], bool) {
+        let own = result.tokens.get(self.prompt_length..).unwrap_or_default();
+        own.split_last()
+            .filter(|(last, _)| self.end_tokens.contains(last))
+            .map_or((own, false), |(_, rest)| (rest, true))
+    }
+
+    fn group_size(&self) -> usize {
+        self.beams / self.groups
+    }
+
+    /// Enough candidates that a group goes on even if each of its beams may end here.
+    fn pool_size(&self) -> usize {
+        match self.beams {
+            1 if self.sampling.is_some() => TOP_K,
+            1 => 1,
+            _ => (1 + self.end_tokens.len()).max(2) * self.group_size(),
+        }
+    }
+
+    fn score(&self, sum: f32, length: usize) -> f32 {
+        sum / (length.saturating_sub(self.prompt_length).max(1) as f32).powf(self.length_penalty)
+    }
+}
+
+/// One possible next token of a sequence.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub token: u32,
@@ -30,171 +85,165 @@ pub struct Candidate {
 
 #[derive(Clone, Debug, Default)]
 pub struct Hypothesis {
-    /// The prefix, then what was generated.
+    /// The prefix, then what was generated. It lacks an end token if it was cut off.
     pub tokens: Vec<u32>,
-    pub log_prob: f32,
+    /// Penalties included.
+    pub score: f32,
+    /// The model's own mean log-probability of a generated token.
+    pub fluency: f32,
 }
 
-impl Hypothesis {
-    /// Mean log-probability over every token but the first, which starts the decoder.
-    pub fn score(&self) -> f32 {
-        self.log_prob / (self.tokens.len().max(2) - 1) as f32
-    }
+#[derive(Clone, Copy)]
+struct Beam {
+    /// An index into the live sequences.
+    sequence: usize,
+    /// Of log-probabilities, after the penalties and before them.
+    sum: f32,
+    plain_sum: f32,
 }
 
-pub struct Search {
-    config: SearchConfig,
-    live: Vec<Hypothesis>,
+/// A beam and its next token, with that token in the sums.
+type Extension = (Beam, u32);
+
+#[derive(Clone)]
+struct Group {
+    /// Empty once it has ended.
+    beams: Vec<Beam>,
     /// Best first.
     finished: Vec<Hypothesis>,
 }
 
+#[derive(Clone)]
+pub struct Search {
+    config: SearchConfig,
+    /// Beams with equal tokens share one.
+    live: Vec<Vec<u32>>,
+    groups: Vec<Group>,
+    is_exact: bool,
+}
+
 impl Search {
     pub fn new(config: SearchConfig, prefix: &[u32]) -> Self {
-        Self { config, live: vec![Hypothesis { tokens: prefix.to_vec(), log_prob: 0.0 }], finished: Vec::new() }
+        let group = Group { beams: vec![Beam { sequence: 0, sum: 0.0, plain_sum: 0.0 }], finished: Vec::new() };
+        Self { groups: vec![group; config.groups], config, live: vec![prefix.to_vec()], is_exact: true }
     }
 
-    /// The beams that await scores. Empty once the search is over.
-    pub fn live(&self) -> &[Hypothesis] {
+    pub fn config(&self) -> &SearchConfig {
+        &self.config
+    }
+
+    /// The distinct sequences that await scores. Empty once the search is over.
+    pub fn live(&self) -> &[Vec<u32>] {
         &self.live
     }
 
-    /// How many of each beam's best candidates [`Self::advance`] needs in order to be exact.
+    /// How many of each sequence's best candidates always make [`Self::advance`] exact.
     pub fn candidates_needed(&self) -> usize {
-        self.pool_size() + self.live.iter().map(|beam| self.banned(&beam.tokens).count()).max().unwrap_or(0)
+        let config = &self.config;
+        let lowered = self.live.iter().map(|tokens| config.penalties.after(tokens).count()).max().unwrap_or(0);
+        config.pool_size() + lowered + (config.beams - config.group_size())
     }
 
-    /// Takes each live beam's best candidates. Returns, for each beam now live, the one that it continues.
-    pub fn advance(&mut self, candidates: &[&[Candidate]]) -> Vec<usize> {
-        let mut pool = Vec::new();
-        for (parent, (beam, candidates)) in self.live.iter().zip(candidates).enumerate() {
-            let banned: Vec<u32> = self.banned(&beam.tokens).collect();
-            let allowed = candidates.iter().filter(|next| next.log_prob.is_finite() && !banned.contains(&next.token));
-            pool.extend(allowed.map(|next| (parent, next.token, beam.log_prob + next.log_prob)));
-        }
-        pool.sort_by(|a, b| b.2.total_cmp(&a.2));
-        pool.truncate(self.pool_size());
-        if let Some((temperature, seed)) = self.config.sampling {
-            // The best after adding Gumbel noise is a draw from the softmax.
-            let mut rng = ChaCha8Rng::from_seed(seed);
-            rng.set_stream(self.live.first().map_or(0, |beam| beam.tokens.len() as u64));
-            let noisy =
-                pool.into_iter().map(|next| (next.2 - temperature * (-rng.random::<f32>().max(1e-9).ln()).ln(), next));
-            pool = noisy.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, next)| next).into_iter().collect();
-        }
+    /// False if, at some step, a token beyond the given candidates could have been chosen.
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
 
-        let beams = self.config.beams;
-        let (mut live, mut parents) = (Vec::new(), Vec::new());
-        for (rank, (parent, token, log_prob)) in pool.into_iter().enumerate() {
-            let next = Hypothesis { tokens: [self.live[parent].tokens.as_slice(), &[token]].concat(), log_prob };
-            if token == self.config.end_token || next.tokens.len() >= self.config.max_length {
-                if rank < beams {
-                    self.finished.push(next);
-                }
-            } else if live.len() < beams {
-                live.push(next);
-                parents.push(parent);
+    /// Takes each live sequence's best candidates. Returns, for each sequence now live, the one that it continues.
+    pub fn advance(&mut self, candidates: &[&[Candidate]]) -> Vec<usize> {
+        let (mut chosen, mut next): (Vec<u32>, Vec<(usize, u32)>) = Default::default();
+        for index in 0..self.groups.len() {
+            if self.groups[index].beams.is_empty() {
+                chosen.extend(self.config.pad_token.iter().flat_map(|&pad| vec![pad; self.config.group_size()]));
+                continue;
+            }
+            let pool = self.pool(&self.groups[index], candidates, &chosen);
+            let mut seat = |(beam, token): Extension| {
+                let known = next.iter().position(|&other| other == (beam.sequence, token));
+                next.extend(known.is_none().then_some((beam.sequence, token)));
+                Beam { sequence: known.unwrap_or(next.len() - 1), ..beam }
+            };
+            let going_on = self.settle(index, &pool, candidates, &mut chosen);
+            self.groups[index].beams = going_on.into_iter().map(&mut seat).collect();
+        }
+        self.live = next.iter().map(|&(parent, token)| [&*self.live[parent], &[token]].concat()).collect();
+        next.into_iter().map(|(parent, _)| parent).collect()
+    }
+
+    /// A group's best extensions, best first. `chosen` holds the earlier groups' tokens at this step.
+    fn pool(&self, group: &Group, candidates: &[&[Candidate]], chosen: &[u32]) -> Vec<Extension> {
+        let mut pool = Vec::new();
+        for beam in &group.beams {
+            let penalties = self.config.penalties.after(&self.live[beam.sequence]);
+            for &Candidate { token, log_prob } in candidates[beam.sequence] {
+                let sum = beam.sum + penalties.apply(token, log_prob, chosen);
+                pool.extend(
+                    sum.is_finite().then_some((Beam { sum, plain_sum: beam.plain_sum + log_prob, ..*beam }, token)),
+                );
             }
         }
-        self.finished.sort_by(|a, b| b.score().total_cmp(&a.score()));
-        self.finished.truncate(beams);
-        if let (Some(worst), Some(leader)) = (self.finished.get(beams - 1), live.first())
-            && leader.score() <= worst.score()
-        {
-            live.clear();
-            parents.clear();
-        }
-        self.live = live;
-        parents
+        pool.sort_by(|a, b| b.0.sum.total_cmp(&a.0.sum));
+        pool.truncate(self.config.pool_size());
+        let Some((temperature, seed)) = self.config.sampling else { return pool };
+        // The best after adding Gumbel noise is a draw from the softmax.
+        let mut rng = ChaCha8Rng::from_seed(seed);
+        rng.set_stream(self.live[0].len() as u64);
+        let noisy =
+            pool.into_iter().map(|next| (next.0.sum - temperature * (-rng.random::<f32>().max(1e-9).ln()).ln(), next));
+        noisy.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, next)| next).into_iter().collect()
     }
 
-    /// The best sequence. It lacks the end token if it was cut off, and is empty if every token was ruled out.
+    /// Records the extensions that end a sequence, and returns those with which the group goes on.
+    fn settle(
+        &mut self,
+        index: usize,
+        pool: &[Extension],
+        candidates: &[&[Candidate]],
+        chosen: &mut Vec<u32>,
+    ) -> Vec<Extension> {
+        let (config, group) = (&self.config, &mut self.groups[index]);
+        let (size, length) = (config.group_size(), self.live[0].len() + 1);
+        let (is_last, mut going_on, mut lowest_used) = (length >= config.max_length, Vec::new(), f32::NEG_INFINITY);
+        for (rank, &(beam, token)) in pool.iter().enumerate() {
+            let ends = config.end_tokens.contains(&token);
+            if (ends || is_last) && rank < size {
+                group.finished.push(Hypothesis {
+                    tokens: [&*self.live[beam.sequence], &[token]].concat(),
+                    score: config.score(beam.sum, length),
+                    fluency: beam.plain_sum / length.saturating_sub(config.prompt_length).max(1) as f32,
+                });
+            }
+            going_on.extend((!ends).then_some((beam, token)));
+            if going_on.len() == size || config.beams == 1 {
+                lowest_used = beam.sum;
+                break;
+            }
+        }
+        // Penalties only lower scores, so no token beyond a list beats the list's worst.
+        let bound =
+            |beam: &Beam| beam.sum + candidates[beam.sequence].iter().map(|next| next.log_prob).fold(0.0, f32::min);
+        self.is_exact &= group.beams.iter().all(|beam| bound(beam) <= lowest_used);
+        // A group that ends here still counts as choosing its runner-up.
+        chosen.extend(going_on.iter().map(|&(_, token)| token));
+
+        group.finished.sort_by(|a, b| b.score.total_cmp(&a.score));
+        group.finished.truncate(size);
+        // transformers measures a group's hopes by its best candidate, and a lone search's by its best that goes on.
+        let leader = if config.groups > 1 { pool.first() } else { going_on.first() };
+        let is_beaten = leader.zip(group.finished.get(size - 1));
+        let is_beaten = is_beaten.is_some_and(|((leader, _), worst)| config.score(leader.sum, length) <= worst.score);
+        if is_last || is_beaten { Vec::new() } else { going_on }
+    }
+
+    /// At most one for each beam, best first. Groups may have found the same.
+    pub fn results(&self) -> Vec<Hypothesis> {
+        let mut results: Vec<Hypothesis> = self.groups.iter().flat_map(|group| group.finished.clone()).collect();
+        results.sort_by(|a, b| b.score.total_cmp(&a.score));
+        results
+    }
+
+    /// Empty if every token was ruled out.
     pub fn into_best(self) -> Hypothesis {
-        self.finished.into_iter().next().unwrap_or_default()
-    }
-
-    /// Twice the beams, so that enough go on even if every beam may end here.
-    fn pool_size(&self) -> usize {
-        match self.config.beams {
-            1 if self.config.sampling.is_some() => TOP_K,
-            1 => 1,
-            beams => 2 * beams,
-        }
-    }
-
-    /// The tokens that would repeat an n-gram.
-    fn banned<'a>(&self, tokens: &'a [u32]) -> impl Iterator<Item = u32> + 'a {
-        let size = self.config.no_repeat_ngram;
-        let ngrams = (size > 0).then(|| tokens.windows(size)).into_iter().flatten();
-        ngrams.filter_map(|ngram| ngram.split_last().filter(|(_, head)| tokens.ends_with(head)).map(|(last, _)| *last))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const END: u32 = 0;
-
-    /// Searches a model whose probabilities depend on the last token alone, showing it `extra` spare candidates.
-    fn run(table: &[Vec<f32>], config: SearchConfig, extra: usize) -> Hypothesis {
-        let mut search = Search::new(config, &[1]);
-        while !search.live().is_empty() {
-            let best = |beam: &Hypothesis| {
-                let row = table[*beam.tokens.last().unwrap() as usize].iter().zip(0..);
-                let mut all: Vec<_> = row.map(|(p, token)| Candidate { token, log_prob: p.ln() }).collect();
-                all.sort_by(|a, b| b.log_prob.total_cmp(&a.log_prob));
-                all.truncate(search.candidates_needed() + extra);
-                all
-            };
-            let candidates: Vec<_> = search.live().iter().map(best).collect();
-            search.advance(&candidates.iter().map(Vec::as_slice).collect::<Vec<_>>());
-        }
-        search.into_best()
-    }
-
-    #[test]
-    fn beams_find_what_greedy_misses() {
-        let table = [vec![], vec![0.0, 0.0, 0.6, 0.4], vec![0.3, 0.25, 0.25, 0.2], vec![1.0, 0.0, 0.0, 0.0]];
-        let config = |beams| SearchConfig { beams, end_token: END, max_length: 3, no_repeat_ngram: 0, sampling: None };
-        assert_eq!(run(&table, config(1), 0).tokens, [1, 2, END]);
-        assert_eq!(run(&table, config(2), 0).tokens, [1, 3, END]);
-    }
-
-    #[test]
-    fn sampling_follows_the_probabilities() {
-        let table = [vec![], vec![0.0, 0.0, 0.8, 0.2]];
-        let rare_draws = |temperature| {
-            let config = |seed| SearchConfig {
-                beams: 1,
-                end_token: END,
-                max_length: 2,
-                no_repeat_ngram: 0,
-                sampling: Some((temperature, [seed; 32])),
-            };
-            (0..250).filter(|&seed| run(&table, config(seed), 0).tokens == [1, 3]).count()
-        };
-        assert_eq!(rare_draws(0.0), 0);
-        assert!((35..65).contains(&rare_draws(1.0)));
-    }
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-
-        #[test]
-        fn the_asked_for_candidates_suffice_and_limits_hold(
-            table in prop::collection::vec(prop::collection::vec(0.01f32..1.0, 12), 12),
-            beams in 1usize..4,
-            no_repeat_ngram in 1usize..4,
-        ) {
-            let config = SearchConfig { beams, end_token: END, max_length: 9, no_repeat_ngram, sampling: None };
-            let tokens = run(&table, config.clone(), 0).tokens;
-            prop_assert_eq!(&tokens, &run(&table, config, 12).tokens);
-            prop_assert!(tokens.len() == 9 || tokens.len() < 9 && tokens.last() == Some(&END));
-            let ngrams: std::collections::HashSet<_> = tokens.windows(no_repeat_ngram).collect();
-            prop_assert_eq!(ngrams.len(), tokens.windows(no_repeat_ngram).count());
-        }
+        self.results().into_iter().next().unwrap_or_default()
     }
 }

@@ -202,7 +202,13 @@ fn mixture_entropy(
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
 /// The output head computes in `kind`.
-pub fn adapter(recipe: &AdapterRecipe, model: &Model, kind: Kind, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
+pub fn adapter(
+    recipe: &AdapterRecipe,
+    model: &Model,
+    kind: Kind,
+    batch: &Loaded,
+    rng: &mut ChaCha8Rng,
+) -> Result<Loss> {
     let (plans, stops) = flawed_plans(recipe, model, batch, rng)?;
     let reading = |row: usize| Reading {
         source: row,

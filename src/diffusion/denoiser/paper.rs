@@ -13,6 +13,7 @@ use crate::{
         layers::{LayerNorm, Linear},
         packed::floats,
         params::{Init, Params},
+        t5,
     },
 };
 
@@ -98,8 +99,5 @@ impl Denoiser for Paper {
 
 /// Half the buckets for each direction: one for each near offset, then logarithmic up to 128.
 fn t5_bucket(offset: i64) -> i64 {
-    let (half, exact, distance) = (BUCKETS / 2, BUCKETS / 4, offset.abs());
-    let far =
-        || exact + ((distance as f64 / exact as f64).log2() / (128.0 / exact as f64).log2() * exact as f64) as i64;
-    i64::from(offset > 0) * half + if distance < exact { distance } else { far().min(half - 1) }
+    i64::from(offset > 0) * (BUCKETS / 2) + t5::bucket(offset.abs(), BUCKETS / 2, 128)
 }

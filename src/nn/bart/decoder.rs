@@ -8,6 +8,7 @@ use super::{
     adapter::{LayerParams, Projection},
 };
 use crate::nn::{
+    history::{History, Pass},
     layers::{LayerNorm, Mask, attend, self_attend, split_queries},
     packed::{Layout, Packed, indices, pack_tokens},
     params::Params,
@@ -129,6 +130,27 @@ impl Decoder {
             x = layer.forward(&x, |qkv| self_attend(&qkv, &layout, heads, Mask::Causal), cross);
         }
         Packed { values: x, layout }
+    }
+
+    /// The keys and values of one source's `states` `[T, D]`, for [`Self::extend`].
+    pub(super) fn read(&self, states: &Tensor) -> History {
+        History::of(self.layers.iter().map(|layer| layer.cross_kv.forward(states)), self.config.decoder_attention_heads)
+    }
+
+    /// The states `[T, D]` of a pass's tokens.
+    pub(super) fn extend(&self, pass: &Pass) -> Tensor {
+        let heads = self.config.decoder_attention_heads;
+        let scaled =
+            |queries: Tensor| queries.unflatten(1, [heads, 1, -1]) / ((self.config.d_model / heads) as f64).sqrt();
+        let mut x = self.embeddings.forward(&pass.ids, &pass.positions(false));
+        for (index, layer) in self.layers.iter().enumerate() {
+            let own = |qkv: Tensor| {
+                let (queries, keys_values) = split_queries(&qkv);
+                pass.attend(index, &scaled(queries), &keys_values, false)
+            };
+            x = layer.forward(&x, own, |queries| pass.attend_shared(index, &scaled(queries)));
+        }
+        x
     }
 
     /// Computes the memory's keys, and makes room for `beams` sequences of `positions` tokens.

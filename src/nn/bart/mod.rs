@@ -4,6 +4,7 @@ mod adapter;
 mod cache;
 mod decoder;
 mod encoder;
+mod generator;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -14,6 +15,7 @@ pub use self::{
     cache::{Cache, Move},
     decoder::{Decoder, Memory},
     encoder::Encoder,
+    generator::BartGenerator,
 };
 use super::{
     hub::ModelFiles,
@@ -55,9 +57,9 @@ impl Bart {
         ensure!(
             config.model_type == "bart" && config.activation_function == "gelu" && !config.scale_embedding,
             "{} is not a BART model with GELU and unscaled embeddings",
-            files.weights.display()
+            files.folder().display()
         );
-        let store = Store::from_file(files.open_weights()?, device).with_matmul_kind(matmul_kind);
+        let store = files.store(device)?.with_matmul_kind(matmul_kind);
         let body = body(&store);
         let name = if body.contains("shared.weight") { "shared.weight" } else { "decoder.embed_tokens.weight" };
         let tokens = body.get(name, &[config.vocab_size, config.d_model])?;

@@ -3,11 +3,14 @@
 //! The cache has `huggingface_hub`'s layout, so that other tools share it. The `hf-hub` crate
 //! is not used because it restarts an interrupted download.
 
+mod files;
+
 use std::{
     env,
     fs::{self, File, OpenOptions},
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,18 +21,13 @@ use reqwest::{
     blocking::{Client, RequestBuilder},
     header, redirect,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{
-    tensor_file::{self, TensorFile},
-    tokenizer::Tokenizer,
-};
+pub use self::files::{GeneratorFiles, ModelFiles};
 
-const CONFIG: &str = "config.json";
-const TOKENIZER: &str = "tokenizer.json";
-const WEIGHTS: &str = "model.safetensors";
 const ATTEMPTS: u32 = 4;
+const REPORT_BYTES: u64 = 1 << 22;
 
 /// A pretrained model: a name on the hub, or a folder.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,48 +47,15 @@ impl ModelId {
     pub fn new(model: &str) -> Self {
         Self { model: model.into(), revision: main_branch() }
     }
-
-    /// Locates the model's files, downloading those that the cache lacks.
-    pub fn fetch(&self) -> Result<ModelFiles> {
-        let hub = Hub::from_env();
-        let file = |name| hub.file(self, name);
-        Ok(ModelFiles { config: file(CONFIG)?, tokenizer: file(TOKENIZER)?, weights: file(WEIGHTS)? })
-    }
 }
 
-/// Where a pretrained model's files are on disk.
-pub struct ModelFiles {
-    config: PathBuf,
-    tokenizer: PathBuf,
-    pub weights: PathBuf,
-}
+/// Is told how far the slow work has come, in words.
+pub type Report = Arc<dyn Fn(String) + Send + Sync>;
 
-impl ModelFiles {
-    pub fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        let parse = || -> Result<T> { Ok(serde_json::from_slice(&fs::read(&self.config)?)?) };
-        parse().with_context(|| format!("cannot use {}", self.config.display()))
-    }
-
-    pub fn tokenizer(&self) -> Result<Tokenizer> {
-        Tokenizer::load(&self.tokenizer)
-    }
-
-    pub fn open_weights(&self) -> Result<TensorFile> {
-        TensorFile::open(&self.weights)
-    }
-
-    /// Copies the model into `folder`, with its weights in half precision.
-    pub fn copy_halved(&self, folder: &Path) -> Result<()> {
-        fs::create_dir_all(folder)?;
-        fs::copy(&self.config, folder.join(CONFIG))?;
-        fs::copy(&self.tokenizer, folder.join(TOKENIZER))?;
-        let mut tensors = self.open_weights()?.read_all()?;
-        for tensor in tensors.values_mut().filter(|tensor| tensor.is_floating_point()) {
-            *tensor = tensor.to_kind(tch::Kind::Half);
-        }
-        tensor_file::write(&folder.join(WEIGHTS), &tensors)
-    }
-}
+/// The folder or the hub's model has no such file.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Absent(String);
 
 struct Hub {
     cache: PathBuf,
@@ -99,6 +64,7 @@ struct Hub {
     offline: bool,
     /// The longest wait for the next bytes.
     timeout: Duration,
+    report: Option<Report>,
 }
 
 /// What the hub says of one file.
@@ -122,6 +88,15 @@ impl Hub {
             token: var("HF_TOKEN").or_else(saved_token),
             offline: var("HF_HUB_OFFLINE").is_some_and(|v| ["1", "true", "yes", "on"].contains(&&*v.to_lowercase())),
             timeout: Duration::from_secs(var("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|v| v.parse().ok()).unwrap_or(60)),
+            report: None,
+        }
+    }
+
+    /// A file that the model may lack. Offline, one that is not cached counts as lacking.
+    fn optional(&self, id: &ModelId, name: &str) -> Result<Option<PathBuf>> {
+        match self.file(id, name) {
+            Err(error) if error.is::<Absent>() => Ok(None),
+            path => path.map(Some),
         }
     }
 
@@ -129,7 +104,7 @@ impl Hub {
         let ModelId { model, revision } = id;
         if Path::new(model).is_dir() {
             let path = Path::new(model).join(name);
-            ensure!(path.is_file(), "the folder {model} has no {name}");
+            ensure!(path.is_file(), Absent(format!("the folder {model} has no {name}")));
             return Ok(path);
         }
         ensure!(
@@ -145,12 +120,23 @@ impl Hub {
         }
         ensure!(
             !self.offline,
-            "{name} of {model} is not cached and HF_HUB_OFFLINE is set; run `paraphrased download` with a network first"
+            Absent(format!(
+                "{name} of {model} is not cached and HF_HUB_OFFLINE is set; run `paraphrased download` with a network first"
+            ))
         );
+        // The mark of a file known to be absent, which spares later starts the network.
+        let mark = repo.join(".no_exist").join(commit.trim()).join(name);
+        let absent = || Absent(format!("the hub answered 404 Not Found; check that {model} exists and has a {name}"));
+        ensure!(!mark.is_file(), absent());
 
         let url = format!("{}/{model}/resolve/{revision}/{name}", self.endpoint);
         let download = || -> Result<PathBuf> {
-            let remote = self.describe(&url)?;
+            let Some(remote) = self.describe(&url)? else {
+                if cached.parent().is_some_and(Path::is_dir) {
+                    let _ = mark.parent().map(fs::create_dir_all).map(|_| File::create(&mark));
+                }
+                bail!(absent());
+            };
             let snapshot = repo.join("snapshots").join(&remote.commit);
             for folder in [&snapshot, &repo.join("blobs"), &repo.join("refs")] {
                 fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -183,8 +169,7 @@ impl Hub {
     }
 
     fn request(&self, method: Method, url: &str, redirects: redirect::Policy) -> Result<RequestBuilder> {
-        #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls();
         let client = Client::builder()
             .user_agent(concat!("paraphrased/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(10))
@@ -197,7 +182,8 @@ impl Hub {
         })
     }
 
-    fn describe(&self, url: &str) -> Result<Remote> {
+    /// `None` if the hub has no such file.
+    fn describe(&self, url: &str) -> Result<Option<Remote>> {
         // The hub's own answer holds the headers; the storage host that it redirects to does not.
         let origin = Url::parse(url).context("HF_ENDPOINT is not a URL")?.origin();
         let within_hub = redirect::Policy::custom(move |next| {
@@ -205,6 +191,9 @@ impl Hub {
         });
         let response = self.request(Method::HEAD, url, within_hub)?.send()?;
         let status = response.status();
+        if status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
         ensure!(
             status.is_success() || status.is_redirection(),
             "the hub answered {status}; check the model's name, and HF_TOKEN if it is gated"
@@ -214,7 +203,7 @@ impl Hub {
             is_plain_name(value).then(|| value.to_owned())
         };
         match (field("x-repo-commit"), field("x-linked-etag").or_else(|| field("etag"))) {
-            (Some(commit), Some(etag)) => Ok(Remote { commit, etag }),
+            (Some(commit), Some(etag)) => Ok(Some(Remote { commit, etag })),
             _ => bail!("{} does not answer as a Hugging Face hub", self.endpoint),
         }
     }
@@ -255,10 +244,21 @@ impl Hub {
         bar.set_style(ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")?);
         let bar = bar.with_message(label.to_owned()).with_position(have);
         bar.reset_eta();
-        io::copy(&mut bar.wrap_read(response), &mut file)?;
+        let mut body = bar.wrap_read(response);
+        while io::copy(&mut body.by_ref().take(REPORT_BYTES), &mut file)? > 0 {
+            let [done, all] = [Some(bar.position()), bar.length()]
+                .map(|bytes| bytes.map_or("?".into(), |bytes| (bytes / 1_000_000).to_string()));
+            self.report.iter().for_each(|report| report(format!("downloading {label}, {done} of {all} MB")));
+        }
         bar.finish_and_clear();
         Ok(file.sync_all()?)
     }
+}
+
+/// Must be called before an HTTP client is built.
+pub fn install_tls() {
+    #[allow(deprecated, reason = "the other provider adds minutes to a first build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// Whether a name is safe as one part of a path or URL.

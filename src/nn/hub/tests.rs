@@ -33,7 +33,10 @@ fn flaky_hub(cache: &Path, served: &'static [u8]) -> (Hub, Arc<Mutex<Vec<String>
         }
     });
     let timeout = Duration::from_secs(30);
-    (Hub { cache: cache.into(), endpoint, token: Some("secret".into()), offline: false, timeout }, requests)
+    (
+        Hub { cache: cache.into(), endpoint, token: Some("secret".into()), offline: false, timeout, report: None },
+        requests,
+    )
 }
 
 #[test]

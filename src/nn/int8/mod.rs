@@ -67,12 +67,14 @@ impl Matrix {
         let outputs = bias.values().len();
         let (weight, inputs) = (weight.values(), weight.values().len() / outputs);
         let (depth, kernel) = (inputs.next_multiple_of(BLOCK) / 4, Kernel::best());
-        let (mut quads, mut scales) = (vec![Quad([[128; 4]; PANEL]); outputs.div_ceil(PANEL) * depth], vec![0.0; outputs]);
+        let (mut quads, mut scales) =
+            (vec![Quad([[128; 4]; PANEL]); outputs.div_ceil(PANEL) * depth], vec![0.0; outputs]);
         let (all_quads, all_scales) = (Disjoint(quads.as_mut_ptr()), Disjoint(scales.as_mut_ptr()));
         parallel_for(outputs.div_ceil(PANEL), &|panel| {
             let count = PANEL.min(outputs - panel * PANEL);
             // SAFETY: these are this panel's alone.
-            let (quads, scales) = unsafe { (all_quads.part(panel * depth, depth), all_scales.part(panel * PANEL, count)) };
+            let (quads, scales) =
+                unsafe { (all_quads.part(panel * depth, depth), all_scales.part(panel * PANEL, count)) };
             let mut values = vec![0; 4 * depth];
             for (column, (row, scale)) in weight[panel * PANEL * inputs..].chunks(inputs).zip(scales).enumerate() {
                 *scale = kernel.quantize(row, &mut values).0;
@@ -103,7 +105,8 @@ impl Matrix {
             let tile_rows = (band.len() / width).div_ceil(tiles);
             let mut sums = [[0.0; PANEL]; kernels::MAX_ROWS];
             for panel in first_panel..panels.min(first_panel + panels_a_task) {
-                let (quads, columns) = (&self.quads[panel * depth..][..depth], panel * PANEL..outputs.min((panel + 1) * PANEL));
+                let (quads, columns) =
+                    (&self.quads[panel * depth..][..depth], panel * PANEL..outputs.min((panel + 1) * PANEL));
                 for (index, blocks) in band.chunks(tile_rows * width).enumerate() {
                     // The tiles share the work of fetching the next panel from memory.
                     let pace = size_of::<Quad>() / tiles;
@@ -168,7 +171,10 @@ mod tests {
 
     /// Values from -1 to 1 that follow no pattern.
     fn values(rows: i64, columns: i64) -> Tensor {
-        (Tensor::arange(rows * columns, (Kind::Double, Device::Cpu)).square() + 1).sin().to_kind(Kind::Float).view([rows, columns])
+        (Tensor::arange(rows * columns, (Kind::Double, Device::Cpu)).square() + 1)
+            .sin()
+            .to_kind(Kind::Float)
+            .view([rows, columns])
     }
 
     proptest! {

@@ -1,20 +1,34 @@
 //! `paraphrased eval`.
 
-use std::{fs::File, io::Write, path::PathBuf};
+mod grid;
+mod scorer;
+
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use super::options::{CorpusArgs, ModelArgs, RuntimeArgs, at_least_one};
+use self::{grid::GridArgs, scorer::Scorer};
+use super::{
+    llm::{LlmArgs, Precision},
+    options::{CorpusArgs, ModelArgs, RuntimeArgs, at_least_one},
+};
 use crate::{
     corpus::{self, Pair},
-    diffusion::{config::ModelConfig, solver::Sampler},
+    diffusion::{checkpoint::Checkpoint, config::ModelConfig, solver::Sampler},
     engine::Settings,
-    eval::{self, Asking, Drawn, Measure},
-    nn::{hub::ModelId, runtime::Runtime},
+    eval::{self, Drawn, Measure, ParaJudge, Replies, Route},
+    llm::Abilities,
+    nn::runtime::Runtime,
+    pipeline::Diffusion,
 };
 
+/// The flags that only the diffusion route has.
+const DIFFUSION_FLAGS: [&str; 10] =
+    ["outputs", "baseline", "diversity", "steps", "sampler", "guidance_scale", "beams", "no_plan", "keywords", "trace"];
+
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("route").conflicts_with_all(DIFFUSION_FLAGS))]
 pub struct Args {
     /// A file of sources and references: .csv, .tsv or .jsonl
     #[arg(value_name = "PAIRS")]
@@ -28,13 +42,22 @@ pub struct Args {
     /// What to measure
     #[arg(long, env = "PARAPHRASED_MEASURES", value_delimiter = ',', default_value = "usable,bert-score")]
     measures: Vec<Measure>,
-    /// The entailment model behind the usable rate
-    #[arg(long, env = "PARAPHRASED_JUDGE", value_name = "MODEL", default_value = eval::JUDGE)]
-    judge: String,
+    /// Report the study's Scheme, Para, distances and H in place of the measures
+    #[arg(long, env = "PARAPHRASED_STUDY", conflicts_with = "trace")]
+    study: bool,
+    /// What decides Para
+    #[arg(long, env = "PARAPHRASED_PARA_JUDGE", default_value = "entailment")]
+    para_judge: ParaJudge,
+    /// The judge's model [default: facebook/bart-large-mnli, or for ParaPLUIE the default LLM]
+    #[arg(long, env = "PARAPHRASED_JUDGE", value_name = "MODEL")]
+    judge: Option<String>,
+    /// What the judge's weights are held in; auto is several times faster
+    #[arg(long, env = "PARAPHRASED_JUDGE_PRECISION", default_value = "f32")]
+    judge_precision: Precision,
     /// Use only the first pairs
     #[arg(long, env = "PARAPHRASED_LIMIT", value_name = "PAIRS", value_parser = at_least_one::<usize>())]
     limit: Option<usize>,
-    /// Write the outputs to this new file, one a line; tabs separate a checked reply's paraphrases
+    /// Write the outputs to this new file, one a line; tabs separate a checked reply's paraphrases. A grid's cells follow one another
     #[arg(long, env = "PARAPHRASED_SAVE_OUTPUTS", value_name = "FILE")]
     save_outputs: Option<PathBuf>,
     /// Print each report as a line of JSON
@@ -48,6 +71,21 @@ pub struct Args {
     models: ModelArgs,
     #[command(flatten, next_help_heading = "Sampling (the defaults are the checkpoint's)")]
     sampling: SamplingArgs,
+    #[command(flatten, next_help_heading = "The LLM route")]
+    grid: GridArgs,
+    #[command(flatten)]
+    llm: LlmArgs,
+}
+
+impl Args {
+    fn is_study(&self) -> bool {
+        self.study || self.grid.grid
+    }
+
+    fn checkpoint(&self) -> Result<Checkpoint> {
+        let [checkpoint] = <[_; 1]>::try_from(self.models.open()?).ok().context("eval scores one --model at a time")?;
+        Ok(checkpoint)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -125,35 +163,36 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     ensure!(args.save_outputs.as_ref().is_none_or(|path| !path.exists()), "the file of --save-outputs already exists");
 
-    let drawn = outputs(args, &pairs, total, runtime)?;
-    if let Some(path) = &args.save_outputs {
-        let line = |drawn: &Drawn| drawn.others.iter().fold(drawn.text.clone(), |line, text| line + "\t" + text) + "\n";
-        let lines: String = drawn.iter().map(line).collect();
-        let written = File::create_new(path).and_then(|mut file| file.write_all(lines.as_bytes()));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    ensure!(
+        args.sampling.min_meaning.is_none_or(|min| (0.0..=1.0).contains(&min)),
+        "--min-meaning must be from 0 to 1"
+    );
+    ensure!(args.is_study() || args.para_judge == ParaJudge::Entailment, "--para-judge needs --study or --grid");
 
-    let print = |sigma: Option<f64>, text: &dyn Fn(&Drawn) -> String| -> Result<()> {
-        let outputs: Vec<String> = drawn.iter().map(text).collect();
-        let (measures, judge, device) = (&args.measures, &ModelId::new(&args.judge), runtime.device);
-        let report = match args.sampling.checked {
-            Some(n) => eval::score_replies(&pairs, &drawn, n.into(), measures, judge, device)?,
-            None => eval::Report { sigma, ..eval::score(&pairs, &outputs, measures, judge, device)? },
-        };
-        Ok(writeln!(
-            std::io::stdout(),
-            "{}",
-            if args.json { serde_json::to_string(&report)? } else { report.to_string() }
-        )?)
-    };
-    let Some(traced) = drawn.iter().find(|drawn| !drawn.trace.is_empty()) else {
-        return print(None, &|drawn| drawn.text.clone());
-    };
-    (0..traced.trace.len()).try_for_each(|step| {
-        print(Some(traced.trace[step].0), &|drawn| {
-            drawn.trace.get(step).map(|(_, text)| text.clone()).unwrap_or_default()
-        })
-    })
+    if args.grid.is_chosen() {
+        return score_llm(args, &pairs, runtime);
+    }
+    let drawn = outputs(args, &pairs, total, runtime)?;
+    Scorer::new(args, &pairs, runtime)?.score(None, &drawn)
+}
+
+fn sources(pairs: &[Pair]) -> Vec<&str> {
+    pairs.iter().map(|pair| pair.source.as_str()).collect()
+}
+
+fn score_llm(args: &Args, pairs: &[Pair], runtime: Runtime) -> Result<()> {
+    let templates = args.llm.templates()?;
+    // A misspelt name should not wait for a download.
+    args.grid.cells(&templates, Abilities::ALL)?;
+    let backend = args.llm.loader(runtime, |_| {})?.wait()?;
+    let replies = Replies::start(args.checkpoint()?, &args.models.meaning_model(), runtime)?;
+    let (mut scorer, SamplingArgs { checked, min_meaning, .. }) = (Scorer::new(args, pairs, runtime)?, &args.sampling);
+    for ask in args.grid.cells(&templates, backend.abilities())?.into_iter().map(Arc::new) {
+        let drawn =
+            replies.ask(&Route::Llm(&backend, ask.clone()), &sources(pairs), checked.map(usize::from), *min_meaning)?;
+        scorer.score(Some(ask.as_ref().into()), &drawn)?;
+    }
+    Ok(())
 }
 
 /// One for each of `pairs`, which are the first of the file's `total`.
@@ -169,22 +208,23 @@ fn outputs(args: &Args, pairs: &[Pair], total: usize, runtime: Runtime) -> Resul
         (None, Some(Baseline::Source)) => Ok(pairs.iter().map(|pair| untraced(&pair.source)).collect()),
         (None, Some(Baseline::Reference)) => Ok(pairs.iter().map(|pair| untraced(&pair.target)).collect()),
         (None, None) => {
-            let [checkpoint] =
-                <[_; 1]>::try_from(args.models.open()?).ok().context("eval scores one --model at a time")?;
+            let checkpoint = args.checkpoint()?;
             let settings = args.sampling.settings(&checkpoint.config)?;
-            let sources: Vec<&str> = pairs.iter().map(|pair| pair.source.as_str()).collect();
             let SamplingArgs { ref keywords, checked, min_meaning, seed, .. } = args.sampling;
             let last = || checkpoint.controllers.len().checked_sub(1).context("--keywords needs a controller");
-            let (controller, seed) = (keywords.as_ref().map(|_| last()).transpose()?, seed.unwrap_or(0));
-            ensure!(min_meaning.is_none_or(|min| (0.0..=1.0).contains(&min)), "--min-meaning must be from 0 to 1");
-            match checked.map(usize::from) {
-                None => eval::draw(checkpoint, &sources, settings, controller, seed, runtime),
-                Some(n) => {
-                    let meaning_model = args.models.meaning_model();
-                    let asking = Asking { n, min_meaning, meaning_model, settings, controller, seed };
-                    eval::ask(checkpoint, &sources, &asking, runtime)
-                }
-            }
+            let (steering, seed) = (keywords.as_ref().map(|_| last()).transpose()?, seed.unwrap_or(0));
+            let Some(n) = checked else {
+                return eval::draw(checkpoint, &sources(pairs), settings, steering, seed, runtime);
+            };
+            let controller = steering.or((!checkpoint.controllers.is_empty()).then_some(0));
+            let route =
+                Route::Diffusion(Diffusion { model: 0, controller, always_steer: steering.is_some(), seed, settings });
+            Replies::start(checkpoint, &args.models.meaning_model(), runtime)?.ask(
+                &route,
+                &sources(pairs),
+                Some(n.into()),
+                min_meaning,
+            )
         }
     }
 }

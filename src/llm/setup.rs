@@ -1,0 +1,85 @@
+//! Sets up the search for one sentence, in the tokens of whichever model will run it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{
+    Decoding, Source,
+    decoding::BAN,
+    markers::{defuse, pieces},
+};
+use crate::search::{Penalties, SearchConfig};
+
+/// A word's tokens within a sentence are those that follow this word's.
+const LEAD: &str = "a";
+
+/// The tokens that end and pad a model's sequences.
+#[derive(Clone)]
+pub struct Endings {
+    pub end_tokens: Vec<u32>,
+    pub pad_token: Option<u32>,
+}
+
+/// The words whose tokens a search must know.
+pub struct Setup<'a> {
+    decoding: &'a Decoding,
+    /// The source's words, if their pairs cost anything.
+    words: Vec<String>,
+    spared: Vec<String>,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(decoding: &'a Decoding, source: &Source) -> Self {
+        let is_ours = decoding.source_penalty > 0.0;
+        let words =
+            |text: &str| pieces(&defuse(text)).flat_map(str::split_whitespace).map(String::from).collect::<Vec<_>>();
+        let spared = source.keywords.iter().chain(source.literals.iter().filter(|_| is_ours));
+        Self {
+            decoding,
+            words: if is_ours { words(&source.text) } else { Vec::new() },
+            spared: spared.flat_map(|text| words(text)).collect(),
+        }
+    }
+
+    /// What to tokenize for [`Self::config`].
+    pub fn texts(&self) -> BTreeSet<String> {
+        let spaced = self.words.iter().chain(&self.spared).flat_map(|word| [LEAD.into(), format!("{LEAD} {word}")]);
+        spaced.chain(self.words.first().into_iter().chain(&self.spared).cloned()).collect()
+    }
+
+    /// The search starts from a prefix of `prefix_length` tokens, of which the first `prompt_length` are not its own.
+    pub fn config(
+        &self,
+        tokens: &HashMap<String, Vec<u32>>,
+        endings: &Endings,
+        prefix_length: usize,
+        prompt_length: usize,
+    ) -> SearchConfig {
+        let bare = |word: &str| tokens.get(word).map_or(&[][..], Vec::as_slice);
+        let spaced = |word: &str| bare(&format!("{LEAD} {word}")).get(bare(LEAD).len()..).unwrap_or_default();
+        let decoding = self.decoding;
+        let cost = if decoding.source_penalty >= BAN { f32::INFINITY } else { decoding.source_penalty };
+        // Only pairs that span two words count: a ban within a word would force a misspelling.
+        let mut pairs = BTreeSet::new();
+        for (at, pair) in self.words.windows(2).enumerate() {
+            let ends = spaced(&pair[0]).last().into_iter().chain(bare(&pair[0]).last().filter(|_| at == 0));
+            pairs.extend(ends.filter_map(|&end| Some([end, *spaced(&pair[1]).first()?])));
+        }
+        SearchConfig {
+            beams: decoding.beams,
+            groups: decoding.beam_groups,
+            end_tokens: endings.end_tokens.clone(),
+            pad_token: endings.pad_token,
+            max_length: prefix_length.max(prompt_length + decoding.max_new_tokens),
+            prompt_length,
+            length_penalty: decoding.length_penalty,
+            penalties: Penalties {
+                diversity: decoding.diversity_penalty,
+                repetition: decoding.repetition_penalty,
+                no_repeat_ngram: decoding.no_repeat_ngram_size,
+                pairs: pairs.into_iter().map(|pair| (pair, cost)).collect(),
+                spared: self.spared.iter().flat_map(|word| [bare(word), spaced(word)].concat()).collect(),
+            },
+            sampling: None,
+        }
+    }
+}
