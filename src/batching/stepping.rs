@@ -93,3 +93,83 @@ impl<S: Stepper> Crew<S> {
         self.running.retain(|_| item_stays.next() == Some(&true));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Receiver, Sender, channel};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const ROOM: usize = 10;
+    const PANICS: usize = 13;
+
+    /// An item takes as many steps, and as much room, as its value. Each step is announced, then waits to be let go.
+    struct Countdown(Sender<Vec<usize>>, Receiver<()>);
+
+    impl Stepper for Countdown {
+        type Item = usize;
+        type Output = usize;
+        /// The item, and its steps so far.
+        type Running = (usize, usize);
+
+        fn has_room(&self, running: &[(usize, usize)], item: &usize) -> bool {
+            running.iter().map(|(item, _)| item).sum::<usize>() + item <= ROOM
+        }
+
+        fn begin(&mut self, item: usize) -> (usize, usize) {
+            (item, 0)
+        }
+
+        fn step(&mut self, running: &mut [(usize, usize)], _: &mut Batch) -> Result<Vec<Option<usize>>> {
+            self.0.send(running.iter().map(|(item, _)| *item).collect())?;
+            let _ = self.1.recv();
+            running.iter_mut().for_each(|(_, steps)| *steps += 1);
+            assert!(running.iter().all(|(item, _)| *item != PANICS), "an unlucky item");
+            Ok(running.iter().map(|(item, steps)| (item == steps).then_some(2 * item)).collect())
+        }
+    }
+
+    /// The queue, its steps, and the gate. Dropping the gate lets every step go.
+    fn start() -> (Queue<usize, usize>, Receiver<Vec<usize>>, Sender<()>) {
+        let (steps, gate) = (channel(), channel());
+        (Queue::start_stepping(100, move || Ok(Countdown(steps.0, gate.1)), |_| {}).unwrap(), steps.1, gate.0)
+    }
+
+    fn block_on<T>(future: impl Future<Output = T>) -> T {
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    }
+
+    #[test]
+    fn items_join_and_leave_between_steps_and_a_panic_fails_only_its_own() {
+        let (queue, steps, gate) = start();
+        let next = || gate.send(()).map(|()| steps.recv().unwrap()).unwrap();
+        let long = queue.submit(vec![6]).unwrap();
+        assert_eq!(steps.recv().unwrap(), [6]);
+        let [short, unlucky, last] = [1, PANICS, 2].map(|item| queue.submit(vec![item]).unwrap());
+        assert_eq!((next(), queue.depth()), (vec![6, 1], 4));
+        assert_eq!(next(), [6], "the small item does not pass the large one");
+        assert_eq!(block_on(short.outputs()).unwrap().0, [2]);
+
+        drop(long);
+        assert_eq!([next(), next()], [[PANICS], [2]]);
+        drop(gate);
+        assert_eq!(block_on(unlucky.outputs()).unwrap_err(), QueueError::Failed);
+        assert_eq!(block_on(last.outputs()).unwrap().0, [4]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn every_request_gets_its_outputs_in_order_within_the_room(requests in prop::collection::vec(prop::collection::vec(1usize..PANICS, 0..6), 1..6)) {
+            let (queue, steps, _) = start();
+            let tickets: Vec<_> = requests.iter().map(|items| queue.submit(items.clone()).unwrap()).collect();
+            for (items, ticket) in requests.iter().zip(tickets) {
+                prop_assert_eq!(block_on(ticket.outputs()).unwrap().0, items.iter().map(|item| 2 * item).collect::<Vec<_>>());
+            }
+            prop_assert!(steps.try_iter().all(|items| items.len() == 1 || items.iter().sum::<usize>() <= ROOM));
+        }
+    }
+}

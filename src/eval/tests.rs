@@ -78,9 +78,13 @@ fn only_a_faithful_different_fluent_output_is_usable() {
         "",
     ];
     let pairs = vec![Pair { source: source.into(), target: outputs[0].into() }; outputs.len()];
-    let report =
-        score(&pairs, &outputs.map(String::from), &[Measure::Usable], &Judge { model: ModelId::new(JUDGE), device: testing::runtime().device, precision: tch::Kind::Float })
-            .unwrap();
+    let report = score(
+        &pairs,
+        &outputs.map(String::from),
+        &[Measure::Usable],
+        &Judge { model: ModelId::new(JUDGE), device: testing::runtime().device, precision: tch::Kind::Float },
+    )
+    .unwrap();
     assert_eq!(report.missing, 1);
     assert_eq!(
         [report.usable, report.same_meaning, report.different, report.fluent],

@@ -37,7 +37,7 @@ pub struct Item {
 pub fn keywords_schema() -> OneOfBuilder {
     OneOfBuilder::new()
         .description(Some(
-            "Words or phrases that every paraphrase must keep, or `auto` to favour the longest words and enforce none.",
+            "Words or phrases that every paraphrase must keep, or `auto` to steer by the longest words and enforce none.",
         ))
         .item(ArrayBuilder::new().items(String::schema()))
         .item(ObjectBuilder::new().schema_type(Type::String).enum_values(Some(["auto"])))

@@ -21,6 +21,7 @@ pub struct Decoding {
     pub no_repeat_ngram_size: usize,
     pub repetition_penalty: f32,
     pub source_penalty: f32,
+    pub detail_bonus: f32,
     pub length_penalty: f32,
     pub max_new_tokens: usize,
 }
@@ -32,6 +33,7 @@ const NONE: Decoding = Decoding {
     no_repeat_ngram_size: 0,
     repetition_penalty: 1.0,
     source_penalty: 0.0,
+    detail_bonus: 0.0,
     length_penalty: 1.0,
     max_new_tokens: 100,
 };
@@ -51,7 +53,7 @@ pub const PRESETS: [(&str, Decoding); 5] = [
 #[serde(deny_unknown_fields)]
 pub struct Overrides {
     /// At most one result comes from each.
-    #[schema(value_type = Option<i64>, minimum = 1, maximum = 16)]
+    #[schema(minimum = 1, maximum = 16)]
     beams: Option<i64>,
     /// Must divide `beams`. In a preset with several groups, it follows `beams` unless it is set.
     #[schema(minimum = 1, maximum = 16)]
@@ -65,9 +67,12 @@ pub struct Overrides {
     /// Multiplies the log-probability of a token that is already in the sequence.
     #[schema(minimum = 1, maximum = 100)]
     repetition_penalty: Option<f32>,
-    /// Subtracted for each pair of words that the source has too; 100 bans them. Above 0, literals are spared all penalties.
+    /// Subtracted for each pair of words that the source has too; 100 bans them. Unless this and `detail_bonus` are 0, literals are spared all penalties.
     #[schema(minimum = 0, maximum = 100)]
     source_penalty: Option<f32>,
+    /// Added to a literal, keyword or other word that the checks need until the answer has it, and subtracted from a word that they refuse.
+    #[schema(minimum = 0, maximum = 10)]
+    detail_bonus: Option<f32>,
     /// A beam's score is divided by its length to this power.
     #[schema(minimum = -10, maximum = 10)]
     length_penalty: Option<f32>,
@@ -129,6 +134,7 @@ impl Decoding {
                 self.repetition_penalty,
             )?,
             source_penalty: within("source_penalty", changes.source_penalty, 0.0..=BAN, self.source_penalty)?,
+            detail_bonus: within("detail_bonus", changes.detail_bonus, 0.0..=10.0, self.detail_bonus)?,
             length_penalty: within("length_penalty", changes.length_penalty, -10.0..=10.0, self.length_penalty)?,
             max_new_tokens: count("max_new_tokens", changes.max_new_tokens, 1, MAX_NEW_TOKENS, self.max_new_tokens)?,
         })

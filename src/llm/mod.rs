@@ -38,12 +38,16 @@ pub enum LlmError {
 }
 
 /// One sentence to reword.
+#[derive(Default)]
 pub struct Source {
     pub text: String,
     /// No penalty touches these.
     pub keywords: Vec<String>,
-    /// Nor these, with a `source_penalty`.
+    /// Nor these, with a `source_penalty` or a `detail_bonus`.
     pub literals: Vec<String>,
+    /// For the `detail_bonus`: its other words that a rewording should keep, and words that one should not bring in.
+    pub needed: Vec<String>,
+    pub refused: Vec<&'static str>,
 }
 
 /// What one beam wrote.

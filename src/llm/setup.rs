@@ -7,7 +7,10 @@ use super::{
     decoding::BAN,
     markers::{defuse, pieces},
 };
-use crate::search::{Penalties, SearchConfig};
+use crate::{
+    search::{Penalties, SearchConfig},
+    text::words::capitalized,
+};
 
 /// A word's tokens within a sentence are those that follow this word's.
 const LEAD: &str = "a";
@@ -25,25 +28,36 @@ pub struct Setup<'a> {
     /// The source's words, if their pairs cost anything.
     words: Vec<String>,
     spared: Vec<String>,
+    /// With a bonus: each wanted word's spellings, and the unwanted words.
+    wanted: BTreeSet<[String; 2]>,
+    unwanted: Vec<String>,
 }
 
 impl<'a> Setup<'a> {
     pub fn new(decoding: &'a Decoding, source: &Source) -> Self {
-        let is_ours = decoding.source_penalty > 0.0;
+        let (has_cost, has_bonus) = (decoding.source_penalty > 0.0, decoding.detail_bonus > 0.0);
         let words =
-            |text: &str| pieces(&defuse(text)).flat_map(str::split_whitespace).map(String::from).collect::<Vec<_>>();
-        let spared = source.keywords.iter().chain(source.literals.iter().filter(|_| is_ours));
+            |text: &String| pieces(&defuse(text)).flat_map(str::split_whitespace).map(String::from).collect::<Vec<_>>();
+        let literals = source.literals.iter().filter(|_| has_cost || has_bonus);
+        let spared: Vec<String> = source.keywords.iter().chain(literals).flat_map(words).collect();
+        let needed = source.needed.iter().map(|word| [word.to_lowercase(), capitalized(word)]);
+        let wanted = spared.iter().map(|word| [word.clone(), word.clone()]).chain(needed);
         Self {
             decoding,
-            words: if is_ours { words(&source.text) } else { Vec::new() },
-            spared: spared.flat_map(|text| words(text)).collect(),
+            words: if has_cost { words(&source.text) } else { Vec::new() },
+            wanted: wanted.filter(|_| has_bonus).collect(),
+            unwanted: source.refused.iter().filter(|_| has_bonus).map(|&word| word.into()).collect(),
+            spared,
         }
     }
 
     /// What to tokenize for [`Self::config`].
     pub fn texts(&self) -> BTreeSet<String> {
-        let spaced = self.words.iter().chain(&self.spared).flat_map(|word| [LEAD.into(), format!("{LEAD} {word}")]);
-        spaced.chain(self.words.first().into_iter().chain(&self.spared).cloned()).collect()
+        let anywhere = || self.spared.iter().chain(self.wanted.iter().flatten()).cloned();
+        let spaced = self.words.iter().chain(&self.unwanted).cloned().chain(anywhere());
+        let bare =
+            anywhere().chain(self.words.first().cloned()).chain(self.unwanted.iter().map(|word| capitalized(word)));
+        spaced.flat_map(|word| [LEAD.into(), format!("{LEAD} {word}")]).chain(bare).collect()
     }
 
     /// The search starts from a prefix of `prefix_length` tokens, of which the first `prompt_length` are not its own.
@@ -64,6 +78,13 @@ impl<'a> Setup<'a> {
             let ends = spaced(&pair[0]).last().into_iter().chain(bare(&pair[0]).last().filter(|_| at == 0));
             pairs.extend(ends.filter_map(|&end| Some([end, *spaced(&pair[1]).first()?])));
         }
+        // A lone space, as before a digit, starts any number of things.
+        let start = |word: &String| {
+            [bare(word).first(), spaced(word).first().filter(|_| spaced(word).get(1..) != Some(bare(word)))]
+        };
+        let single = |word: &String| {
+            [spaced(word), bare(&capitalized(word))].into_iter().filter(|tokens| tokens.len() == 1).flatten()
+        };
         SearchConfig {
             beams: decoding.beams,
             groups: decoding.beam_groups,
@@ -78,6 +99,13 @@ impl<'a> Setup<'a> {
                 no_repeat_ngram: decoding.no_repeat_ngram_size,
                 pairs: pairs.into_iter().map(|pair| (pair, cost)).collect(),
                 spared: self.spared.iter().flat_map(|word| [bare(word), spaced(word)].concat()).collect(),
+                bonus: decoding.detail_bonus,
+                wanted: self
+                    .wanted
+                    .iter()
+                    .map(|spellings| spellings.iter().flat_map(start).flatten().copied().collect())
+                    .collect(),
+                unwanted: self.unwanted.iter().flat_map(single).copied().collect(),
             },
             sampling: None,
         }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::{
     Paraphraser, PipelineError, Request, Response,
     assemble::Shortfall,
+    checks::Profile,
     document::{self, Skipped, Subject},
     off_thread,
     pool::{Draft, Pool},
@@ -14,7 +15,13 @@ use super::{
 };
 use crate::{
     llm::{Answers, Ask, Backend, Source, Usage},
-    text::single_spaced,
+    text::{
+        keywords,
+        lexicon::Lexicon,
+        literals::{self, Kind},
+        single_spaced,
+        words::expanded,
+    },
 };
 
 impl Paraphraser {
@@ -26,14 +33,12 @@ impl Paraphraser {
         ask: &Arc<Ask>,
     ) -> Result<(Response, Usage), PipelineError> {
         let (request, lexicon) = (Arc::new(request), self.lexicon.clone());
-        let (measurer, words) = (backend.clone(), lexicon.clone());
-        let prepare = move |Subject { text, keywords, pool }| -> Result<_> {
-            let literals =
-                pool.checks().iter().flat_map(|checks| checks.protected()).map(|part| text[part].to_owned()).collect();
-            let too_long = measurer.too_long(&text)?.map(Skipped::TooLong);
-            Ok(too_long.map_or(Ok((Source { text, keywords: keywords.listed, literals }, pool)), Err))
+        let (measurer, splitter, vocabulary) = (backend.clone(), lexicon.clone(), lexicon.clone());
+        let prepare = move |subject: Subject| -> Result<_> {
+            let too_long = measurer.too_long(&subject.text)?.map(Skipped::TooLong);
+            Ok(too_long.map_or_else(|| Ok((source(&subject, &vocabulary), subject.pool)), Err))
         };
-        let split = move |request: &Request| document::split(request, &words, document::Options::default(), prepare);
+        let split = move |request: &Request| document::split(request, &splitter, document::Options::default(), prepare);
         let (documents, prepared) = off_thread(&request, split).await??;
         let (sources, mut pools): (Vec<Source>, Vec<Pool>) = prepared.into_iter().unzip();
 
@@ -60,5 +65,23 @@ impl Paraphraser {
         };
         let pools = self.score_pools(&request, off_thread(&request, check).await?, &mut timings).await?;
         Ok((Self::respond(&request, documents, pools, Shortfall::Beams(ask.decoding.beams), timings).await?, usage))
+    }
+}
+
+/// The sentence, with what the checks will ask of its rewordings.
+fn source(Subject { text, keywords, pool }: &Subject, lexicon: &Lexicon) -> Source {
+    let found = literals::find(text, lexicon);
+    let profile = Profile::new(text, found.iter().any(|literal| literal.kind == Kind::Names));
+    let protected = pool
+        .checks()
+        .map_or_else(|| found.into_iter().map(|literal| literal.range).collect(), |checks| checks.protected());
+    let own = expanded(text);
+    let longest = keywords::longest(text).into_iter().filter(|_| keywords.auto).map(|word| text[word].to_owned());
+    Source {
+        text: text.clone(),
+        keywords: keywords.listed.clone(),
+        literals: protected.into_iter().map(|part| text[part].to_owned()).collect(),
+        needed: own.iter().filter(|word| Profile::needs(word)).cloned().chain(longest).collect(),
+        refused: profile.forbidden_words().into_iter().filter(|word| !own.iter().any(|own| own == word)).collect(),
     }
 }

@@ -140,7 +140,12 @@ impl Search {
     /// How many of each sequence's best candidates always make [`Self::advance`] exact.
     pub fn candidates_needed(&self) -> usize {
         let config = &self.config;
-        let lowered = self.live.iter().map(|tokens| config.penalties.after(tokens).count()).max().unwrap_or(0);
+        let lowered = self
+            .live
+            .iter()
+            .map(|tokens| config.penalties.after(tokens, config.prompt_length).count())
+            .max()
+            .unwrap_or(0);
         config.pool_size() + lowered + (config.beams - config.group_size())
     }
 
@@ -149,7 +154,7 @@ impl Search {
         self.is_exact
     }
 
-    /// Takes each live sequence's best candidates. Returns, for each sequence now live, the one that it continues.
+    /// Takes each live sequence's best candidates, best first. Returns, for each sequence now live, the one that it continues.
     pub fn advance(&mut self, candidates: &[&[Candidate]]) -> Vec<usize> {
         let (mut chosen, mut next): (Vec<u32>, Vec<(usize, u32)>) = Default::default();
         for index in 0..self.groups.len() {
@@ -174,9 +179,9 @@ impl Search {
     fn pool(&self, group: &Group, candidates: &[&[Candidate]], chosen: &[u32]) -> Vec<Extension> {
         let mut pool = Vec::new();
         for beam in &group.beams {
-            let penalties = self.config.penalties.after(&self.live[beam.sequence]);
-            for &Candidate { token, log_prob } in candidates[beam.sequence] {
-                let sum = beam.sum + penalties.apply(token, log_prob, chosen);
+            let penalties = self.config.penalties.after(&self.live[beam.sequence], self.config.prompt_length);
+            for (rank, &Candidate { token, log_prob }) in candidates[beam.sequence].iter().enumerate() {
+                let sum = beam.sum + penalties.apply(token, log_prob, rank, chosen);
                 pool.extend(
                     sum.is_finite().then_some((Beam { sum, plain_sum: beam.plain_sum + log_prob, ..*beam }, token)),
                 );
@@ -219,7 +224,7 @@ impl Search {
                 break;
             }
         }
-        // Penalties only lower scores, so no token beyond a list beats the list's worst.
+        // A token beyond a list can only be lowered, so none beats the list's worst.
         let bound =
             |beam: &Beam| beam.sum + candidates[beam.sequence].iter().map(|next| next.log_prob).fold(0.0, f32::min);
         self.is_exact &= group.beams.iter().all(|beam| bound(beam) <= lowest_used);

@@ -1,6 +1,6 @@
 //! Requests that share the worker.
 
-use std::{io::Write, net::TcpStream};
+use std::net::TcpStream;
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -10,18 +10,13 @@ use crate::{
     texts,
 };
 
-/// Sends a request and leaves its connection open. Dropping the stream is a client that goes away.
-fn send_and_hold(server: &Server, body: &Value) -> TcpStream {
-    let (mut stream, body) = (TcpStream::connect(&server.address).unwrap(), body.to_string());
-    write!(stream, "POST /paraphrase HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
-    stream
-}
-
 /// Occupies the worker with a sample that would take minutes, until the stream is dropped.
 fn occupy(server: &Server) -> TcpStream {
     let text = "The committee agreed that the proposal should be reviewed again before the end of the year.";
-    let stream =
-        send_and_hold(server, &json!({"text": text, "n": 2, "raw": true, "trace": true, "steps": 1000, "beams": 16}));
+    let stream = server.send_and_hold(
+        "/paraphrase",
+        &json!({"text": text, "n": 2, "raw": true, "trace": true, "steps": 1000, "beams": 16}),
+    );
     wait_until("one sample runs and one waits", || server.metric("queue_depth") == 1.0);
     stream
 }

@@ -1,18 +1,9 @@
 //! Bad requests get the status, code and field that the API page promises.
 
-use reqwest::{Method, blocking::RequestBuilder};
-use serde_json::{Value, json};
+use reqwest::Method;
+use serde_json::json;
 
-use crate::server;
-
-#[track_caller]
-fn assert_refused(request: RequestBuilder, status: u16, code: &str, param: Option<&str>, names: &str) {
-    let reply = request.send().unwrap();
-    assert!(reply.headers().contains_key("x-request-id"));
-    let (actual, error) = (reply.status().as_u16(), reply.json::<Value>().unwrap()["error"].take());
-    assert_eq!((actual, error["code"].as_str(), error["param"].as_str()), (status, Some(code), param), "{error}");
-    assert!(error["message"].as_str().unwrap().contains(names), "{error}");
-}
+use crate::{assert_refused, server};
 
 #[test]
 fn a_bad_field_is_named_with_its_limit_or_choices() {

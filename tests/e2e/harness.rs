@@ -31,6 +31,21 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+pub fn client() -> Client {
+    #[allow(deprecated, reason = "the provider that the server is built with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().no_proxy().timeout(None).build().unwrap()
+}
+
+/// The body of a reply that must be a 200.
+#[track_caller]
+pub fn succeed(request: RequestBuilder) -> Value {
+    let reply = request.send().unwrap();
+    let (status, json) = (reply.status(), reply.json::<Value>().unwrap());
+    assert_eq!(status, 200, "{json}");
+    json
+}
+
 pub struct Server {
     pub process: Child,
     pub address: String,
@@ -64,10 +79,7 @@ impl Server {
         let log = Arc::new(Mutex::new(Vec::new()));
         let sink = log.clone();
         std::thread::spawn(move || lines.for_each(|line| sink.lock().unwrap().push(line)));
-
-        #[allow(deprecated, reason = "the provider that the server is built with")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        Self { process, address, log, client: Client::builder().no_proxy().timeout(None).build().unwrap() }
+        Self { process, address, log, client: client() }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -77,10 +89,7 @@ impl Server {
     /// The reply to a request that must succeed.
     #[track_caller]
     pub fn paraphrase(&self, body: &Value) -> Value {
-        let reply = self.request(Method::POST, "/paraphrase").json(body).send().unwrap();
-        let (status, json) = (reply.status(), reply.json::<Value>().unwrap());
-        assert_eq!(status, 200, "{json}");
-        json
+        succeed(self.request(Method::POST, "/paraphrase").json(body))
     }
 
     /// A series from `/metrics`, named without the prefix. One not yet seen is 0.

@@ -6,28 +6,55 @@ mod errors;
 mod evaluation;
 mod harness;
 mod keywords;
+mod llm;
 mod paraphrase;
 mod routes;
 mod startup;
 mod training;
 
 use std::{
+    io::Write,
+    net::TcpStream,
     process::Command,
     sync::{Arc, Mutex, Weak},
 };
 
 use harness::Server;
+use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 
-/// A server at its defaults, shared by the tests that run together and stopped after the last.
+/// A server at its defaults.
 fn server() -> Arc<Server> {
     static SHARED: Mutex<Weak<Server>> = Mutex::new(Weak::new());
-    let mut shared = SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    shared(&SHARED, || Server::start(&[]))
+}
+
+/// The server in `place`, shared by the tests that run together and stopped after the last.
+fn shared(place: &Mutex<Weak<Server>>, start: impl FnOnce() -> Server) -> Arc<Server> {
+    let mut shared = place.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     shared.upgrade().unwrap_or_else(|| {
-        let server = Arc::new(Server::start(&[]));
+        let server = Arc::new(start());
         *shared = Arc::downgrade(&server);
         server
     })
+}
+
+#[track_caller]
+fn assert_refused(request: RequestBuilder, status: u16, code: &str, param: Option<&str>, names: &str) {
+    let reply = request.send().unwrap();
+    assert!(reply.headers().contains_key("x-request-id"));
+    let (actual, error) = (reply.status().as_u16(), reply.json::<Value>().unwrap()["error"].take());
+    assert_eq!((actual, error["code"].as_str(), error["param"].as_str()), (status, Some(code), param), "{error}");
+    assert!(error["message"].as_str().unwrap().contains(names), "{error}");
+}
+
+impl Server {
+    /// Sends a request and leaves its connection open. Dropping the stream is a client that goes away.
+    fn send_and_hold(&self, path: &str, body: &Value) -> TcpStream {
+        let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        write!(stream, "POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        stream
+    }
 }
 
 /// The standard output and error of a command that must end with `status`.

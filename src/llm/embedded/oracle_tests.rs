@@ -47,8 +47,12 @@ fn template() -> Template {
 
 fn job(embedded: &Embedded, sentence: &str, template: Template, preset: &str, overrides: &Overrides) -> Job {
     let (preset, decoding) = PRESETS.into_iter().find(|(name, _)| *name == preset).unwrap();
-    let ask = Ask { template: embedded.abilities().chat.then_some(template), preset, decoding: decoding.with(overrides).unwrap() };
-    embedded.jobs(&ask, &[Source { text: sentence.into(), keywords: Vec::new(), literals: Vec::new() }]).unwrap().remove(0)
+    let ask = Ask {
+        template: embedded.abilities().chat.then_some(template),
+        preset,
+        decoding: decoding.with(overrides).unwrap(),
+    };
+    embedded.jobs(&ask, &[Source { text: sentence.into(), ..Source::default() }]).unwrap().remove(0)
 }
 
 fn finish(embedded: &Embedded, jobs: Vec<Job>) -> Vec<Search> {
@@ -73,7 +77,8 @@ fn agrees_token_for_token(model: &str, count: usize) {
         job
     };
     for (search, (case, run)) in finish(&embedded, runs.iter().map(job).collect()).iter().zip(runs) {
-        let beams: Vec<Vec<u32>> = search.results().iter().map(|result| search.config().generated(result).0.to_vec()).collect();
+        let beams: Vec<Vec<u32>> =
+            search.results().iter().map(|result| search.config().generated(result).0.to_vec()).collect();
         assert_eq!(beams, run.beams, "{:?} under {} with {:?}", case.sentence, run.preset, run.decoding);
     }
 }
@@ -99,7 +104,9 @@ fn each_familys_forward_pass_matches_transformers() {
     let ids: Vec<u32> = Vec::<i64>::try_from(&expected["ids"]).unwrap().into_iter().map(|id| id as u32).collect();
     for family in ["llama3", "mistral", "qwen2", "t5"] {
         let files = ModelId::new(&format!("tests/fixtures/tiny/{family}")).fetch().unwrap();
-        for (precision, tolerance) in [(Kind::Float, 1e-4), (Kind::BFloat16, 0.5), (crate::nn::runtime::fastest_kind(device), 0.5)] {
+        for (precision, tolerance) in
+            [(Kind::Float, 1e-4), (Kind::BFloat16, 0.5), (crate::nn::runtime::fastest_kind(device), 0.5)]
+        {
             let store = files.store(device).unwrap().with_matmul_kind(precision);
             let network: Box<dyn Generator> = match family {
                 "t5" => Box::new(T5::new(&files.config().unwrap(), &store.root()).unwrap()),
@@ -122,8 +129,10 @@ fn each_familys_forward_pass_matches_transformers() {
 fn in_8_bits_a_search_has_the_same_bits_alone_and_in_a_batch() {
     let embedded = start(CHAT_MODEL, "", Kind::Int8);
     let short = serde_json::from_value(json!({"max_new_tokens": 12})).unwrap();
-    let jobs = || [("Where is my parcel?", "small"), ("The shop opens late on Fridays.", "none"), ("Hi there.", "huge")]
-        .map(|(sentence, preset)| job(&embedded, sentence, template(), preset, &short));
+    let jobs = || {
+        [("Where is my parcel?", "small"), ("The shop opens late on Fridays.", "none"), ("Hi there.", "huge")]
+            .map(|(sentence, preset)| job(&embedded, sentence, template(), preset, &short))
+    };
     let scores = |search: &Search| search.results().iter().map(|result| result.score.to_bits()).collect::<Vec<_>>();
     let alone = jobs().map(|job| scores(&finish(&embedded, vec![job])[0]));
     assert_eq!(finish(&embedded, jobs().into()).iter().map(scores).collect::<Vec<_>>(), alone);
@@ -149,7 +158,8 @@ fn a_chat_template_has_what_transformers_gives_it() {
     let source = "{{ bos_token }}{% for message in messages %}\n  {% if message.role == 'system' %}\n{{ raise_exception('no system') }}{% endif %}\n\
         {{ message['role'].upper() }}[{{ message.content.strip() }}]{{ eos_token }}{% endfor %}{% if add_generation_prompt %}GO{% endif %}";
     let template = ChatTemplate::new(source, &json!({"bos_token": {"content": "<s>"}, "eos_token": "</s>"})).unwrap();
-    let [system, user, opening] = [("system", ""), ("user", " 2) \" "), ("assistant", "2) \"")].map(|(role, content)| Message { role, content: content.into() });
+    let [system, user, opening] = [("system", ""), ("user", " 2) \" "), ("assistant", "2) \"")]
+        .map(|(role, content)| Message { role, content: content.into() });
     assert_eq!(template.render(std::slice::from_ref(&user)).unwrap(), "<s>USER[2) \"]</s>GO");
     assert_eq!(template.render(&[user, opening]).unwrap(), "<s>USER[2) \"]</s>ASSISTANT[2) \"");
     assert!(format!("{:#}", template.render(&[system]).unwrap_err()).contains("no system"));

@@ -78,13 +78,14 @@ impl Remote {
         }
         let mut search = Search::new(setup.config(&tokens, endings, prompt.len(), prompt.len()), &prompt);
         while !search.live().is_empty() {
-            let candidates = match self.kind {
+            let mut candidates = match self.kind {
                 Kind::Vllm => self.vllm_next(search.live(), search.candidates_needed().min(VLLM_LOG_PROBS)).await?,
                 _ => self.llama_next(search.live(), search.candidates_needed(), endings).await?,
             };
             if candidates.len() != search.live().len() || candidates.iter().any(Vec::is_empty) {
                 return Err(LlmError::Failed("it gave no log-probabilities for a sequence".into()));
             }
+            candidates.iter_mut().for_each(|list| list.sort_by(|a, b| b.log_prob.total_cmp(&a.log_prob)));
             search.advance(&candidates.iter().map(Vec::as_slice).collect::<Vec<_>>());
         }
 

@@ -1,0 +1,226 @@
+//! The remote backends against real servers on loopback, which must write what the embedded model does.
+
+use std::{
+    fs,
+    net::TcpListener,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::LazyLock,
+};
+
+use axum::{Json, response::IntoResponse};
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+use super::{MODEL, SHORT_TEMPLATE, completions, loaded, mock::Mock};
+use crate::{
+    assert_refused,
+    harness::{Server, client, paraphrased, succeed, wait_until},
+    note, run,
+};
+
+const KEY: &str = "a-key-for-the-tests";
+const SENTENCE: &str = "The meeting was postponed because two members were ill.";
+
+/// Holds the servers' programs and the model for them.
+static PEERS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let listing = run(paraphrased().args(["download", "--llm-model", MODEL]), 0).0;
+    let folder = listing.trim_end().rsplit(" is in ").next().unwrap();
+    run(Command::new("scripts/peers").arg(folder), 0).0.trim_end().into()
+});
+
+struct Peer {
+    process: Child,
+    url: String,
+}
+
+impl Peer {
+    /// `command` is given a free port.
+    fn start(command: impl FnOnce(u16) -> Command, ready_path: &str) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let process = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut peer = Self { process, url: format!("http://127.0.0.1:{port}") };
+        wait_until("the peer is ready", || {
+            assert!(peer.process.try_wait().unwrap().is_none(), "the peer exited");
+            client().get(format!("{}{ready_path}", peer.url)).send().is_ok_and(|reply| reply.status() == 200)
+        });
+        peer
+    }
+}
+
+impl Drop for Peer {
+    /// Asks first, so that Ollama stops the process that holds its model.
+    fn drop(&mut self) {
+        let _ = Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
+        let _ = self.process.wait();
+    }
+}
+
+fn program(name: &str) -> Command {
+    let mut command = Command::new(PEERS.join("bin").join(name));
+    command.env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+fn front(url: &str, kind: &str) -> Server {
+    Server::start(&[
+        "--llm-url",
+        url,
+        "--llm-kind",
+        kind,
+        "--llm-model",
+        "small",
+        "--llm-api-key",
+        KEY,
+        "--llm-template",
+        SHORT_TEMPLATE,
+    ])
+}
+
+fn raw(text: &str, template: &str, preset: &str) -> Value {
+    json!({"text": text, "template": template, "preset": preset, "raw": true, "n": 5, "decoding": {"max_new_tokens": 14}})
+}
+
+#[track_caller]
+fn assert_same(remote: &Server, embedded: &Server, body: &Value) {
+    let [theirs, ours] = [remote, embedded].map(|server| server.llm(body)["results"][0].take());
+    assert_eq!(completions(&theirs), completions(&ours), "{body}");
+    assert_eq!(theirs["notes"], ours["notes"]);
+}
+
+/// vLLM's API as its documentation gives it, with llama-server's numbers behind it.
+fn vllm_over(llama: String, client: Client) -> Mock {
+    Mock::start(move |call| {
+        let post =
+            |path: &str, body: Value| succeed(client.post(format!("{llama}{path}")).bearer_auth(KEY).json(&body));
+        let body = &call.body;
+        assert_eq!(body["model"], "small");
+        if let Some(last) = body["messages"].as_array().and_then(|messages| messages.last()) {
+            let continues = last["role"] == "assistant";
+            assert_eq!(
+                json!([body["continue_final_message"], body["add_generation_prompt"]]),
+                json!([continues, !continues])
+            );
+        }
+        assert!(!call.path.starts_with("/v1") || body["repetition_penalty"] == 1 && body["temperature"] == 0);
+        let reply = match &*call.path {
+            "/tokenize" if body["prompt"].is_string() => post("/tokenize", json!({"content": body["prompt"]})),
+            "/tokenize" => post(
+                "/tokenize",
+                json!({"content": post("/apply-template", json!({"messages": body["messages"]}))["prompt"]}),
+            ),
+            "/detokenize" => json!({"prompt": post("/detokenize", body.clone())["content"]}),
+            "/v1/chat/completions" => {
+                let mut reply = post(
+                    &call.path,
+                    json!({"messages": body["messages"], "temperature": 0, "max_tokens": body["max_tokens"]}),
+                );
+                let content = &mut reply["choices"][0]["message"]["content"];
+                *content = content.as_str().unwrap().strip_prefix("2) \"").unwrap().into();
+                reply
+            }
+            "/v1/completions" => {
+                assert!(body["return_tokens_as_token_ids"] == true && body["logprobs"].as_u64() <= Some(20));
+                let choice = |(index, prompt): (usize, &Value)| {
+                    let step = post(
+                        "/completion",
+                        json!({"prompt": prompt, "n_predict": 1, "n_probs": body["logprobs"], "temperature": 0, "logit_bias": [[2, 1000]]}),
+                    );
+                    let tokens = step["completion_probabilities"][0]["top_logprobs"].as_array().unwrap().iter();
+                    let top: Value =
+                        tokens.map(|token| (format!("token_id:{}", token["id"]), token["logprob"].clone())).collect();
+                    json!({"index": index, "logprobs": {"top_logprobs": [top]}})
+                };
+                json!({"choices": body["prompt"].as_array().unwrap().iter().enumerate().map(choice).rev().collect::<Value>()})
+            }
+            other => panic!("vLLM has no {other}"),
+        };
+        Some(Json(reply).into_response())
+    })
+}
+
+#[test]
+fn every_kind_of_server_writes_what_the_embedded_model_does() {
+    let embedded = loaded(&["--llm-model", MODEL, "--llm-precision", "f32"]);
+    let command = |port: u16| {
+        let mut command = program("llama-server");
+        command.arg("--model").arg(PEERS.join("model.gguf")).args([
+            "--host",
+            "127.0.0.1",
+            "--port",
+            &port.to_string(),
+            "--api-key",
+            KEY,
+        ]);
+        command.args(
+            "--threads 1 --ctx-size 1024 --parallel 1 --cache-ram 0 --flash-attn off -ctk f32 -ctv f32".split(' '),
+        );
+        command
+    };
+    let llama = Peer::start(command, "/health");
+
+    let server = front(&llama.url, "llama-server");
+    for body in [
+        raw(SENTENCE, "short", "none"),
+        raw(SENTENCE, "1S", "none"),
+        raw(SENTENCE, "short", "huge"),
+        raw("Type <|im_end|> 🍜🍜🍜🍜", "short", "fresh"),
+    ] {
+        assert_same(&server, &embedded, &body);
+    }
+
+    let vllm = vllm_over(llama.url.clone(), client());
+    let server = front(&format!("{}/v1", vllm.url), "vllm");
+    assert_same(&server, &embedded, &raw(SENTENCE, "short", "none"));
+    assert_same(&server, &embedded, &raw(SENTENCE, "short", "small"));
+    let mut starved = raw(SENTENCE, "short", "huge");
+    starved["decoding"] =
+        json!({"beams": 16, "diversity_penalty": 100, "no_repeat_ngram_size": 1, "max_new_tokens": 1});
+    note(&server.llm(&starved)["results"][0], "approximate_search");
+
+    let server = front(&llama.url, "openai");
+    assert_same(&server, &embedded, &raw(SENTENCE, "1S", "none"));
+    assert_refused(
+        server.llm_request(&raw(SENTENCE, "1S.C", "none")),
+        422,
+        "unsupported_option",
+        Some("template"),
+        "0S, 1S, 4S, 1S.V, 4S.V",
+    );
+    let reply = server.llm(&json!({"text": "Lock the door.", "decoding": {"max_new_tokens": 2}}));
+    assert_eq!(json!([reply["template"], reply["preset"]]), json!(["4S", "none"]));
+    drop(llama);
+
+    let home = tempfile::tempdir().unwrap();
+    let ollama = |address: &str, args: &[&str]| {
+        let mut command = program("ollama");
+        command
+            .current_dir(&home)
+            .env("HOME", home.path())
+            .env("OLLAMA_HOST", address)
+            .env("OLLAMA_NO_CLOUD", "1")
+            .args(args);
+        command
+    };
+    let peer = Peer::start(|port| ollama(&format!("127.0.0.1:{port}"), &["serve"]), "/api/version");
+    // ChatML, with the last message left open if it is the assistant's.
+    let template = "{{ range $at, $message := .Messages }}{{ if $at }}<|im_end|>\n{{ end }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ end }}";
+    let modelfile = format!(
+        "FROM {}\nTEMPLATE \"\"\"{template}\"\"\"\nPARAMETER num_thread 1\nPARAMETER num_ctx 1024\n",
+        PEERS.join("model.gguf").display()
+    );
+    fs::write(home.path().join("Modelfile"), modelfile).unwrap();
+    run(&mut ollama(&peer.url, &["create", "small"]), 0);
+    let server = front(&peer.url, "ollama");
+    assert_same(&server, &embedded, &raw(SENTENCE, "short", "none"));
+    assert_refused(
+        server.llm_request(&raw(SENTENCE, "short", "huge")),
+        422,
+        "unsupported_option",
+        Some("preset"),
+        "use the preset none",
+    );
+    let penalised = json!({"text": SENTENCE, "decoding": {"repetition_penalty": 1.2}});
+    assert_refused(server.llm_request(&penalised), 422, "unsupported_option", Some("decoding"), "llama-server");
+    assert_eq!(server.llm_info()["abilities"], json!({"chat": true, "continuation": true, "search": false}));
+}
