@@ -15,7 +15,7 @@ use crate::{
     text::literals::Kind,
 };
 
-const TEXTS_A_REQUEST: usize = 50;
+const TEXTS_A_REQUEST: usize = 25;
 
 pub enum Route<'a> {
     Diffusion(Diffusion),

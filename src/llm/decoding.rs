@@ -45,7 +45,7 @@ pub const PRESETS: [(&str, Decoding); 5] = [
     ("small", SMALL),
     ("huge", Decoding { diversity_penalty: 3.0, no_repeat_ngram_size: 2, ..SMALL }),
     ("fresh", Decoding { source_penalty: BAN, ..SMALL }),
-    ("varied", Decoding { source_penalty: 1.0, ..SMALL }),
+    ("varied", Decoding { beams: 6, beam_groups: 6, diversity_penalty: 1.5, detail_bonus: 3.0, ..NONE }),
 ];
 
 /// Changes to a preset.

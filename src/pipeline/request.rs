@@ -7,7 +7,7 @@ use crate::{engine::Settings, text::literals::Kind};
 /// Calibrated on validation pairs for the default meaning model; docs/quality.md has the figures.
 pub const DEFAULT_MIN_MEANING: f64 = 0.97;
 /// A language model strays further in wording and less in meaning.
-pub const LLM_MIN_MEANING: f64 = 0.9;
+pub const LLM_MIN_MEANING: f64 = 0.95;
 
 pub struct Request {
     pub texts: Vec<Text>,
