@@ -37,7 +37,7 @@ enum Command {
     /// Make a checkpoint or a keyword controller from pairs of sentences
     Train(train::Args),
     /// Score a checkpoint, or another system's outputs, on pairs
-    Eval(eval::Args),
+    Eval(Box<eval::Args>),
     /// Fill the model cache, so that a later start needs no network
     Download(download::Args),
     /// Print the OpenAPI spec

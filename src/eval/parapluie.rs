@@ -65,7 +65,7 @@ impl ParaPluie {
         let (shape, [yes, no]) = (self.network.shape(), self.answers);
         let mut own = History::new(shape, rest.len());
         let logits =
-            self.network.forward(Pass::new(vec![Feed::opening(Some(&self.shared), &mut own, rest)], shape.device));
+            self.network.forward(Pass::new(vec![Feed::sequence(Some(&self.shared), &mut own, rest)], shape.device));
         Ok(logits.double_value(&[0, yes]) - logits.double_value(&[0, no]))
     }
 }

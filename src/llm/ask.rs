@@ -71,7 +71,7 @@ pub struct Choices {
 }
 
 /// How each sentence of a request is put to the model.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ask {
     /// `None` for a model that does not chat.
     pub template: Option<Template>,

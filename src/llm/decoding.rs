@@ -24,6 +24,7 @@ pub struct Decoding {
     pub detail_bonus: f32,
     pub length_penalty: f32,
     pub max_new_tokens: usize,
+    pub second_search: bool,
 }
 
 const NONE: Decoding = Decoding {
@@ -36,6 +37,7 @@ const NONE: Decoding = Decoding {
     detail_bonus: 0.0,
     length_penalty: 1.0,
     max_new_tokens: 100,
+    second_search: false,
 };
 const SMALL: Decoding = Decoding { beams: 5, beam_groups: 5, diversity_penalty: 2.0, ..NONE };
 
@@ -45,7 +47,10 @@ pub const PRESETS: [(&str, Decoding); 5] = [
     ("small", SMALL),
     ("huge", Decoding { diversity_penalty: 3.0, no_repeat_ngram_size: 2, ..SMALL }),
     ("fresh", Decoding { source_penalty: BAN, ..SMALL }),
-    ("varied", Decoding { beams: 6, beam_groups: 6, diversity_penalty: 1.5, detail_bonus: 3.0, ..NONE }),
+    (
+        "varied",
+        Decoding { beams: 8, beam_groups: 8, diversity_penalty: 1.5, detail_bonus: 3.0, second_search: true, ..NONE },
+    ),
 ];
 
 /// Changes to a preset.
@@ -78,6 +83,8 @@ pub struct Overrides {
     length_penalty: Option<f32>,
     #[schema(minimum = 1, maximum = 512)]
     max_new_tokens: Option<i64>,
+    /// Searches once more, closer to the source's words, for a sentence that has no good paraphrase. Not with `raw`.
+    second_search: Option<bool>,
 }
 
 fn within<T: PartialOrd + Display>(
@@ -137,7 +144,13 @@ impl Decoding {
             detail_bonus: within("detail_bonus", changes.detail_bonus, 0.0..=10.0, self.detail_bonus)?,
             length_penalty: within("length_penalty", changes.length_penalty, -10.0..=10.0, self.length_penalty)?,
             max_new_tokens: count("max_new_tokens", changes.max_new_tokens, 1, MAX_NEW_TOKENS, self.max_new_tokens)?,
+            second_search: changes.second_search.unwrap_or(self.second_search),
         })
+    }
+
+    /// The decoding of the second search, which is given every content word as a literal.
+    pub fn second(self) -> Self {
+        Self { diversity_penalty: if self.beam_groups > 1 { 2.0 } else { 0.0 }, detail_bonus: 2.0, ..self }
     }
 
     /// Whether any server can run it: one beam, and no penalty.

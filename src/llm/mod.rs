@@ -20,7 +20,10 @@ pub use self::{
     template::{Example, Message, Template, Templates},
 };
 use self::{embedded::Embedded, remote::Remote};
-use crate::batching::{QueueError, Timings};
+use crate::{
+    batching::{QueueError, Timings},
+    search::Search,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LlmError {
@@ -38,7 +41,7 @@ pub enum LlmError {
 }
 
 /// One sentence to reword.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Source {
     pub text: String,
     /// No penalty touches these.
@@ -67,11 +70,30 @@ struct Written {
     usage: Usage,
 }
 
+impl Written {
+    /// `texts` holds the text of each of the search's results.
+    fn of(search: &Search, prompt: usize, texts: Vec<String>) -> Self {
+        let (mut completions, mut generated) = (Vec::new(), 0);
+        for (result, text) in search.results().iter().zip(texts) {
+            let (tokens, has_ended) = search.config().generated(result);
+            generated += tokens.len() + usize::from(has_ended);
+            completions.push(Completion { text, has_ended, fluency: result.fluency });
+        }
+        Self { completions, is_exact: search.is_exact(), usage: Usage { prompt, generated } }
+    }
+}
+
 /// Tokens read and written.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
     pub prompt: usize,
     pub generated: usize,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        *self = Self { prompt: self.prompt + other.prompt, generated: self.generated + other.generated };
+    }
 }
 
 /// One beam's answer, parsed.
@@ -158,8 +180,7 @@ impl Backend {
         for (source, Written { completions, is_exact, usage }) in sources.iter().zip(written) {
             all.answers.push(completions.into_iter().map(|completion| completion.parse(ask, &source.text)).collect());
             all.is_exact.push(is_exact);
-            all.usage =
-                Usage { prompt: all.usage.prompt + usage.prompt, generated: all.usage.generated + usage.generated };
+            all.usage += usage;
         }
         Ok(all)
     }

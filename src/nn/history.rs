@@ -79,14 +79,10 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// A plain sequence for an empty history, with its last token scored.
-    pub fn opening(shared: Option<&'a History>, own: &'a mut History, tokens: &[u32]) -> Self {
-        Self {
-            shared,
-            own,
-            tokens: tokens.iter().enumerate().map(|(at, &id)| (id, at.checked_sub(1))).collect(),
-            scored: 1,
-        }
+    /// Tokens that follow one another and the history's last, with the last of them scored.
+    pub fn sequence(shared: Option<&'a History>, own: &'a mut History, tokens: &[u32]) -> Self {
+        let tokens = tokens.iter().zip(own.len()..).map(|(&id, slot)| (id, slot.checked_sub(1))).collect();
+        Self { shared, own, tokens, scored: 1 }
     }
 }
 

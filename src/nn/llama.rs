@@ -15,6 +15,9 @@ use super::{
 
 pub const MODEL_TYPES: [&str; 3] = ["llama", "mistral", "qwen2"];
 
+/// Tokens of a prompt that are read at once. Attention's memory grows with their square.
+const READ_CHUNK: usize = 192;
+
 /// The fields of `config.json` that shape the network.
 #[derive(Deserialize)]
 pub struct Config {
@@ -177,7 +180,9 @@ impl Generator for Llama {
 
     fn read(&self, tokens: &[u32]) -> History {
         let mut history = History::new(self.shape, tokens.len());
-        let _ = self.states(&Pass::new(vec![Feed::opening(None, &mut history, tokens)], self.shape.device));
+        for chunk in tokens.chunks(READ_CHUNK) {
+            let _ = self.states(&Pass::new(vec![Feed::sequence(None, &mut history, chunk)], self.shape.device));
+        }
         history
     }
 

@@ -54,7 +54,8 @@ impl<'a> Text<'a> {
         let mut result = Paraphrases { paraphrases: Vec::new(), notes: self.unchanged_notes() };
 
         let available = own_pools.iter().map(|&pool| self.pools[pool].kept.len()).max().unwrap_or(0);
-        for variant in 0..available.min(request.n) {
+        let most = if let Shortfall::Beams(beams) = shortfall { beams } else { usize::MAX };
+        for variant in 0..available.min(request.n).min(most) {
             let paraphrase = self.variant(variant);
             // Sentences that stay as they were can pull the whole text under the limit.
             if paraphrase.score.edit_distance < request.min_distance {

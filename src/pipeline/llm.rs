@@ -1,26 +1,30 @@
-//! The pipeline with a language model as its engine: one round of answers, then the same checks, scores and ranking.
+//! The pipeline with a language model as its engine: a search or two, and the same checks, scores and ranking.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 
 use super::{
     Paraphraser, PipelineError, Request, Response,
     assemble::Shortfall,
-    checks::Profile,
+    checks::{Profile, is_content},
     document::{self, Skipped, Subject},
     off_thread,
     pool::{Draft, Pool},
     reply::Completion,
 };
 use crate::{
-    llm::{Answers, Ask, Backend, Source, Usage},
+    batching::{QueueError, Timings},
+    llm::{Answer, Answers, Ask, Backend, LlmError, Source, Usage},
     text::{
         keywords,
         lexicon::Lexicon,
         literals::{self, Kind},
         single_spaced,
-        words::expanded,
+        words::{expanded, words},
     },
 };
 
@@ -32,40 +36,77 @@ impl Paraphraser {
         backend: &Backend,
         ask: &Arc<Ask>,
     ) -> Result<(Response, Usage), PipelineError> {
-        let (request, lexicon) = (Arc::new(request), self.lexicon.clone());
-        let (measurer, splitter, vocabulary) = (backend.clone(), lexicon.clone(), lexicon.clone());
-        let prepare = move |subject: Subject| -> Result<_> {
-            let too_long = measurer.too_long(&subject.text)?.map(Skipped::TooLong);
-            Ok(too_long.map_or_else(|| Ok((source(&subject, &vocabulary), subject.pool)), Err))
+        let (request, measurer, lexicon) = (Arc::new(request), backend.clone(), self.lexicon.clone());
+        let split = move |request: &Request| {
+            document::split(request, &lexicon, document::Options::default(), |subject| {
+                let too_long = measurer.too_long(&subject.text)?.map(Skipped::TooLong);
+                Ok(too_long.map_or_else(|| Ok((source(&subject, &lexicon), subject.pool)), Err))
+            })
         };
-        let split = move |request: &Request| document::split(request, &splitter, document::Options::default(), prepare);
         let (documents, prepared) = off_thread(&request, split).await??;
-        let (sources, mut pools): (Vec<Source>, Vec<Pool>) = prepared.into_iter().unzip();
+        let (sources, pools): (Vec<Source>, Vec<Pool>) = prepared.into_iter().unzip();
 
-        let Answers { answers, is_exact, usage, mut timings } = backend.answer(ask, sources).await?;
+        let (mut timings, mut shortfall) = (Timings::default(), Shortfall::Beams(ask.decoding.beams));
+        let answers = backend.answer(ask, sources.clone()).await?;
+        let mut usage = answers.usage;
+        let mut pools = self.take_answers(&request, pools, (0..sources.len()).collect(), answers, &mut timings).await?;
+
+        let lacking: Vec<usize> = (0..pools.len()).filter(|&at| pools[at].missing(1) > 0).collect();
+        if ask.decoding.second_search && !request.raw && !lacking.is_empty() {
+            let closer = Arc::new(Ask { decoding: ask.decoding.second(), ..Ask::clone(ask) });
+            let search = backend.answer(&closer, lacking.iter().map(|&at| anchored(&sources[at])).collect());
+            // It gives way in time for what has passed to be sent.
+            let share = |deadline: Instant| deadline.saturating_duration_since(Instant::now()).mul_f64(0.8);
+            match tokio::time::timeout(request.deadline.map_or(Duration::MAX, share), search).await {
+                Err(_) | Ok(Err(LlmError::Queue(QueueError::Full))) => shortfall = Shortfall::Deadline,
+                Ok(answers) => {
+                    let answers = answers?;
+                    usage += answers.usage;
+                    pools = self.take_answers(&request, pools, lacking, answers, &mut timings).await?;
+                }
+            }
+        }
+        Ok((Self::respond(&request, documents, pools, shortfall, timings).await?, usage))
+    }
+
+    /// Checks and scores the answers for the pools at `places`.
+    async fn take_answers(
+        &self,
+        request: &Arc<Request>,
+        mut pools: Vec<Pool>,
+        places: Vec<usize>,
+        answers: Answers,
+        timings: &mut Timings,
+    ) -> Result<Vec<Pool>, PipelineError> {
+        timings.merge(&answers.timings);
+        let lexicon = self.lexicon.clone();
         let check = move |request: &Request| {
-            for ((pool, answers), is_exact) in pools.iter_mut().zip(answers).zip(is_exact) {
-                pool.is_approximate = !is_exact;
-                for answer in answers {
+            for ((at, answers), is_exact) in places.into_iter().zip(answers.answers).zip(answers.is_exact) {
+                pools[at].is_approximate |= !is_exact;
+                for Answer { completion, text, followed_scheme, is_complete, is_valid, fluency } in answers {
+                    let completion = request.raw.then_some(Completion { completion, followed_scheme });
                     let draft = Draft {
-                        text: single_spaced(&answer.text),
-                        complete: answer.is_complete,
-                        is_valid: answer.is_valid,
-                        fluency: answer.fluency,
-                        completion: request.raw.then_some(Completion {
-                            completion: answer.completion,
-                            followed_scheme: answer.followed_scheme,
-                        }),
-                        ..Draft::default()
+                        text: single_spaced(&text),
+                        complete: is_complete,
+                        is_valid,
+                        fluency,
+                        completion,
+                        trace: Vec::new(),
                     };
-                    pool.add(draft, request, &lexicon);
+                    pools[at].add(draft, request, &lexicon);
                 }
             }
             pools
         };
-        let pools = self.score_pools(&request, off_thread(&request, check).await?, &mut timings).await?;
-        Ok((Self::respond(&request, documents, pools, Shortfall::Beams(ask.decoding.beams), timings).await?, usage))
+        self.score_pools(request, off_thread(request, check).await?, timings).await
     }
+}
+
+/// The source with its content words as literals, which leaves the model their order to change. The first stays free,
+/// or every beam would open with it.
+fn anchored(source: &Source) -> Source {
+    let content = words(&source.text).skip(1).map(|word| word.as_str()).filter(|word| is_content(&word.to_lowercase()));
+    Source { literals: source.literals.iter().cloned().chain(content.map(String::from)).collect(), ..source.clone() }
 }
 
 /// The sentence, with what the checks will ask of its rewordings.

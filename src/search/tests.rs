@@ -43,6 +43,8 @@ fn later_groups_and_listed_pairs_pay_unless_their_token_is_spared() {
     let diverse = Penalties { diversity: 1.0, ..Penalties::default() };
     assert_eq!(firsts(diverse.clone()), [[1, 2], [1, 3]]);
     assert_eq!(firsts(Penalties { pairs: vec![([1, 2], f32::INFINITY)], ..diverse.clone() }), [[1, 3], [1, 3]]);
+    assert_eq!(firsts(Penalties { bonus: 1.0, wanted: vec![vec![3]], ..Penalties::default() }), [[1, 3], [1, 3]]);
+    assert_eq!(firsts(Penalties { bonus: 1.0, unwanted: [2].into(), ..Penalties::default() }), [[1, 3], [1, 3]]);
     assert_eq!(firsts(Penalties { pairs: vec![([1, 2], 9.0)], spared: [2].into(), ..diverse }), [[1, 2], [1, 2]]);
 }
 
@@ -69,13 +71,17 @@ proptest! {
         no_repeat_ngram in 1usize..4,
         diversity in 0f32..3.0,
         repetition in prop_oneof![Just(1.0), 1f32..2.0],
+        bonus in 0f32..2.0,
         few in 2usize..8,
     ) {
-        let penalties = Penalties { diversity, repetition, no_repeat_ngram, ..Penalties::default() };
+        let (wanted, unwanted) = (if bonus > 1.0 { vec![vec![3, 4], vec![5]] } else { Vec::new() }, [6].into());
+        let penalties = Penalties { diversity, repetition, no_repeat_ngram, bonus, wanted, unwanted, ..Penalties::default() };
         let config = SearchConfig { groups, pad_token: Some(END), penalties, ..SearchConfig::new(size * groups, END, 9, 0) };
         let whole = sequences(&search(&table, config.clone(), |_| 30));
-        prop_assert_eq!(&run(&table, config.clone()), &whole);
-        let starved = search(&table, config, |_| few);
+        let sufficed = search(&table, config.clone(), |needed| needed);
+        prop_assert!(sufficed.is_exact() && sequences(&sufficed) == whole);
+        // No server gives fewer than can earn a bonus.
+        let starved = search(&table, config, |_| if bonus > 1.0 { 20 } else { few });
         prop_assert!(!starved.is_exact() || sequences(&starved) == whole);
         prop_assert_eq!(whole.len(), size * groups);
         for tokens in whole {

@@ -22,6 +22,7 @@ const SHORT_CODE: usize = 8;
 static LEADING: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"^(?:{EMOJI}|[ •…]|\.\.\.)+")));
 static TRAILING: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"(?:(?: ?{EMOJI}| •| [:;]-?[()DP])+[.!?]*)$")));
 static ENDING: LazyLock<Regex> = LazyLock::new(|| pattern(r" ?[.!?…:;,]+$"));
+static SINGLE_QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^|[ (])'(\S.*?)'($|[ .,;:!?)])"));
 static DOTTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?:(?:\p{L}\.){2,}|(?:etc|Inc|Ltd|Jr)\.)$"));
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +94,7 @@ impl Plain {
 
     /// A model's output, in the form of [`Self::text`].
     pub fn tidy(&self, output: &str) -> String {
-        let output = straightened(output);
+        let output = self.requoted(straightened(output));
         let first =
             words(&output).next().filter(|word| word.start() == 0 && !word.as_str().contains(char::is_uppercase));
         let output = if first.is_some() { capitalized(&output) } else { output };
@@ -101,6 +102,21 @@ impl Plain {
             (body, "") if self.ending.is_some() && !body.ends_with('"') => {
                 closed(body, if asks(body) && self.text.ends_with('?') { "?" } else { "." })
             }
+            _ => output,
+        }
+    }
+
+    /// A model that writes within quotes makes single ones of the sentence's own, and closes one that the sentence leaves open.
+    fn requoted(&self, output: String) -> String {
+        let quotes = |text: &str| text.matches('"').count();
+        let own = quotes(&self.text);
+        let output = if own > 0 && quotes(&output) == 0 {
+            SINGLE_QUOTED.replace_all(&output, "$1\"$2\"$3").into_owned()
+        } else {
+            output
+        };
+        match output.strip_suffix('"') {
+            Some(open) if own % 2 == 1 && quotes(open) == own && !self.text.ends_with('"') => open.into(),
             _ => output,
         }
     }

@@ -16,9 +16,7 @@ use self::{
     model::Form,
     worker::{Job, Writer},
 };
-use super::{
-    Abilities, Ask, Completion, LlmError, Refusal, Source, TooLong, Usage, Written, markers::defuse, setup::Setup,
-};
+use super::{Abilities, Ask, LlmError, Refusal, Source, TooLong, Written, markers::defuse, setup::Setup};
 use crate::{
     batching::{BatchReport, Queue, Timings},
     nn::{
@@ -94,7 +92,11 @@ impl Embedded {
             tokio::task::spawn_blocking(move || this.jobs(&ask, &sources)).await.map_err(anyhow::Error::from)??;
         let prompts: Vec<usize> = jobs.iter().map(|job| job.shared.len() + job.opening.len()).collect();
         let (searches, timings) = self.queue.submit(jobs)?.outputs().await?;
-        let read = |(search, prompt): (&Search, usize)| Written::of(search, prompt, |tokens| self.model.decode(tokens));
+        let read = |(search, prompt): (&Search, usize)| {
+            let texts =
+                search.results().into_iter().map(|result| self.model.decode(search.config().generated(&result).0));
+            Ok(Written::of(search, prompt, texts.collect::<Result<_>>()?))
+        };
         Ok((searches.iter().zip(prompts).map(read).collect::<Result<_>>()?, timings))
     }
 
@@ -140,18 +142,6 @@ impl Embedded {
             () => return Ok(()),
         };
         Err(Refusal::new("too_much_work", "decoding", format!("{message}; lower those, or send shorter examples")))
-    }
-}
-
-impl Written {
-    fn of(search: &Search, prompt: usize, decode: impl Fn(&[u32]) -> Result<String>) -> Result<Self> {
-        let (mut completions, mut generated) = (Vec::new(), 0);
-        for result in search.results() {
-            let (tokens, has_ended) = search.config().generated(&result);
-            generated += tokens.len() + usize::from(has_ended);
-            completions.push(Completion { text: decode(tokens)?, has_ended, fluency: result.fluency });
-        }
-        Ok(Self { completions, is_exact: true, usage: Usage { prompt, generated } })
     }
 }
 

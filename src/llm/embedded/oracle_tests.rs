@@ -112,12 +112,12 @@ fn each_familys_forward_pass_matches_transformers() {
                 "t5" => Box::new(T5::new(&files.config().unwrap(), &store.root()).unwrap()),
                 _ => Box::new(Llama::new(&files.config().unwrap(), &store.root(), 64, &drop).unwrap()),
             };
-            // Twelve tokens at once, then the rest one by one.
+            // Twelve tokens at once, then the rest a few at a time.
             let (shared, mut own) = (network.read(&ids[..20]), History::new(network.shape(), 20));
-            let opening = Feed { scored: 12, ..Feed::opening(Some(&shared), &mut own, &ids[20..32]) };
+            let opening = Feed { scored: 12, ..Feed::sequence(Some(&shared), &mut own, &ids[20..32]) };
             let mut logits = vec![network.forward(Pass::new(vec![opening], device))];
-            for (&id, parent) in ids[32..].iter().zip(11..) {
-                let feed = Feed { shared: Some(&shared), own: &mut own, tokens: vec![(id, Some(parent))], scored: 1 };
+            for tokens in ids[32..].chunks(3) {
+                let feed = Feed { scored: tokens.len(), ..Feed::sequence(Some(&shared), &mut own, tokens) };
                 logits.push(network.forward(Pass::new(vec![feed], device)));
             }
             assert_close(&Tensor::cat(&logits, 0), &expected[family], tolerance);

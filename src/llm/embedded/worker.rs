@@ -103,7 +103,7 @@ impl Stepper for Writer {
             let own = own.get_or_insert_with(|| History::new(network.shape(), job.slots));
             let last_tokens = job.search.live().iter().filter_map(|tokens| tokens.last().copied());
             feeds.push(match parents.len() {
-                0 => Feed::opening(shared, own, &job.opening),
+                0 => Feed::sequence(shared, own, &job.opening),
                 scored => {
                     Feed { shared, own, tokens: last_tokens.zip(parents.iter().copied().map(Some)).collect(), scored }
                 }

@@ -122,6 +122,10 @@ impl Client {
                 return Err(Fault::Lasting(format!("answered with over {MAX_REPLY_BYTES} bytes")));
             }
         }
+        if !status.is_success() {
+            // Its message may quote the user's text, so only the reply has that.
+            tracing::warn!("the LLM server answered {status}");
+        }
         let cause = || format!("answered {status}: {}", self.quote(&bytes));
         match status.as_u16() {
             200..300 => Ok(self.without_key(&String::from_utf8_lossy(&bytes)).into_bytes()),

@@ -123,7 +123,8 @@ impl Remote {
             return Err(QueueError::Full.into());
         }
         let (started, first_call) = (Instant::now(), std::sync::OnceLock::new());
-        let write = async |index: usize| {
+        let first_call = &first_call;
+        let write = |index: usize| async move {
             let _slot = self.slots.acquire().await.map_err(anyhow::Error::from)?;
             first_call.get_or_init(|| started.elapsed());
             let messages =
@@ -134,8 +135,7 @@ impl Remote {
             }
         };
         // A request waits for no more slots than there are, so requests take turns.
-        let written =
-            stream::iter(0..sources.len()).map(|index| write(index)).buffered(self.concurrency).try_collect().await?;
+        let written = stream::iter(0..sources.len()).map(write).buffered(self.concurrency).try_collect().await?;
         let queued = first_call.get().copied().unwrap_or_default();
         Ok((written, Timings(vec![("queue", queued), ("generate", started.elapsed().saturating_sub(queued))])))
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Kind, Remote};
 use crate::{
     llm::{
-        Completion, Decoding, LlmError, Message, Source, Usage, Written,
+        Decoding, LlmError, Message, Source, Written,
         markers::pieces,
         setup::{Endings, Setup},
     },
@@ -89,21 +89,14 @@ impl Remote {
             search.advance(&candidates.iter().map(Vec::as_slice).collect::<Vec<_>>());
         }
 
-        let (mut completions, mut usage) = (Vec::new(), Usage { prompt: prompt.len(), generated: 0 });
         // Decoded alone, the first token could lose its space.
         let lead = &prompt[prompt.len().saturating_sub(1)..];
-        let lead_text = self.decode(lead).await?;
+        let (lead_text, mut texts) = (self.decode(lead).await?, Vec::new());
         for result in search.results() {
-            let (tokens, has_ended) = search.config().generated(&result);
-            let text = self.decode(&[lead, tokens].concat()).await?;
-            completions.push(Completion {
-                text: text.strip_prefix(&lead_text).unwrap_or(&text).into(),
-                has_ended,
-                fluency: result.fluency,
-            });
-            usage.generated += tokens.len() + usize::from(has_ended);
+            let text = self.decode(&[lead, search.config().generated(&result).0].concat()).await?;
+            texts.push(text.strip_prefix(&lead_text).unwrap_or(&text).into());
         }
-        Ok(Written { completions, is_exact: search.is_exact(), usage })
+        Ok(Written::of(&search, prompt.len(), texts))
     }
 
     /// A turn ends with the first token, spaces aside, that the chat template puts after an answer.

@@ -114,6 +114,7 @@ impl Profile {
             && !self.takes_a_rival(candidate)
             && self.keeps_content(candidate)
             && self.keeps_roles(candidate)
+            && !self.swaps_a_person(candidate)
             && self.keeps_destinations(candidate)
             && self.keeps_owners(candidate)
             && !self.turns_passive_in_place(candidate)
@@ -224,6 +225,26 @@ impl Profile {
         let gives_up =
             |a: &Self, b: &Self| a.owners().iter().any(|owner| b.words.contains(owner) && !b.owners().contains(owner));
         !(gives_up(self, candidate) && gives_up(candidate, self))
+    }
+
+    /// "You should ask Tom" is not "Tom should ask you", nor "I called her" "She called me".
+    fn swaps_a_person(&self, candidate: &Self) -> bool {
+        let person = |word: &str| PERSONS.iter().position(|forms| is_in(forms, word));
+        let is_same = |a: &str, b: &str| a == b || person(a).is_some() && person(a) == person(b);
+        let is_party = |word: &str| is_content(word) || is_in("me us you him her them", word);
+        let (before, after) = (&self.words, &candidate.words);
+        let swaps = |(at, old): (usize, &[String])| {
+            after.windows(2).enumerate().any(|(place, new)| {
+                old[0] == new[0]
+                    && is_content(&old[0])
+                    && [&old[1], &new[1]].iter().all(|word| is_party(word))
+                    && (person(&old[1]).is_some() || person(&new[1]).is_some())
+                    && !is_same(&old[1], &new[1])
+                    && before[..at].iter().any(|word| is_same(word, &new[1]))
+                    && after[..place].iter().any(|word| is_same(word, &old[1]))
+            })
+        };
+        before.windows(2).enumerate().any(swaps)
     }
 
     /// No word turns from an origin into a destination, and no two words change places.

@@ -17,7 +17,8 @@ fn results(mut body: Value) -> Vec<Value> {
 fn a_shortfall_is_explained_and_a_bad_item_stands_alone() {
     let empty = results(json!({"text": "Okay.", "min_meaning": 1})).remove(0);
     assert_eq!(empty["paraphrases"], json!([]));
-    note(&empty, "fewer_than_requested");
+    let dropped = note(&empty, "fewer_than_requested")["dropped"].as_object().unwrap().values();
+    assert_eq!(dropped.filter_map(Value::as_u64).sum::<u64>(), 16, "two searches of eight beams");
 
     let long = "The pump failed again and ".repeat(80);
     let found = results(
@@ -95,7 +96,7 @@ fn a_text_gets_the_same_list_alone_and_under_load() {
 #[test]
 fn a_models_mistakes_are_dropped_and_its_good_answers_come_back_whole() {
     // A source, what the model answers, and the paraphrase or the reason for dropping it.
-    const CASES: [(&str, &str, Result<&str, &str>); 14] = [
+    const CASES: [(&str, &str, Result<&str, &str>); 18] = [
         ("Lock the door.", "Sure! Here you go:\n\n\n2) \"Secure the door.\"", Ok("Secure the door.")),
         ("Shut the window.", "Sure! Here you go:\n\n\nClose the window.", Ok("Close the window.")),
         (
@@ -124,6 +125,18 @@ fn a_models_mistakes_are_dropped_and_its_good_answers_come_back_whole() {
         ("Cancel my gold plus plan.", r#"2) "End my premium plan.""#, Err("lost_keyword")),
         ("Move $40 from savings to checking.", r#"2) "Move $40 from checking to savings.""#, Err("changed_detail")),
         ("What is the capital of Peru?", r#"2) "The capital of Peru is Lima.""#, Err("invented_literal")),
+        ("Maybe you should ask Tom.", r#"2) "Maybe Tom should ask you.""#, Err("changed_detail")),
+        ("Then I called her.", r#"2) "She then called me.""#, Err("changed_detail")),
+        (
+            r#"He said, "We can't stay long.""#,
+            r#"2) "He stated, 'We can't remain long.'""#,
+            Ok(r#"He stated, "We can't remain long.""#),
+        ),
+        (
+            r#"She said: "We must leave now."#,
+            r#"2) "She stated: "We must go now."""#,
+            Ok(r#"She stated: "We must go now."#),
+        ),
         ("Is the hotel open?", r#"2) "Yes, the hotel is open.""#, Err("changed_form")),
         ("The shop opens late.", r#"2) "the shop opens late!""#, Err("copy")),
     ];

@@ -11,7 +11,7 @@ use crate::{
     note, run, texts,
 };
 
-const SENTENCE: &str = "The shop opens late on Fridays.";
+const SENTENCE: &str = "The shop opens late in the evening.";
 
 #[test]
 fn the_model_loads_at_its_first_good_request_and_can_fail_or_be_off() {
@@ -86,7 +86,7 @@ fn templates_presets_and_examples_reach_the_model() {
     assert_eq!(reply["decoding"]["beam_groups"], 2);
     let result = &reply["results"][0];
     assert!(note(result, "fewer_than_requested")["message"].as_str().unwrap().starts_with("2 of 5: each beam"));
-    assert_eq!(completions(result)[0], format!("2) \"{}\"", texts(result)[0]));
+    assert!(completions(result)[0].starts_with(&format!("2) \"{}\"", texts(result)[0])), "{result}");
     assert_eq!(result["paraphrases"][0]["followed_scheme"], true);
 
     let pairs = |text: &str| -> Vec<String> {

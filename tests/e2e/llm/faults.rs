@@ -18,7 +18,16 @@ const NO_PAUSE: (&str, &str) = ("retry-after", "0");
 fn behind(mock: &Mock, args: &[&str]) -> Server {
     Server::start(
         &[
-            &["--llm-url", &mock.url, "--llm-model", "m", "--llm-api-key", KEY, "--log-level", "trace,tokenizers=off"],
+            &[
+                "--llm-url",
+                &mock.url,
+                "--llm-model",
+                "m",
+                "--llm-api-key",
+                KEY,
+                "--log-level",
+                "paraphrased=trace,reqwest=trace,hyper_util=trace",
+            ],
             args,
         ]
         .concat(),

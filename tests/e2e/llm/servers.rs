@@ -175,7 +175,7 @@ fn every_kind_of_server_writes_what_the_embedded_model_does() {
     assert_same(&server, &embedded, &raw(SENTENCE, "short", "small"));
     let mut starved = raw(SENTENCE, "short", "huge");
     starved["decoding"] =
-        json!({"beams": 16, "diversity_penalty": 100, "no_repeat_ngram_size": 1, "max_new_tokens": 1});
+        json!({"beams": 16, "diversity_penalty": 100, "no_repeat_ngram_size": 1, "max_new_tokens": 3});
     note(&server.llm(&starved)["results"][0], "approximate_search");
 
     let server = front(&llama.url, "openai");
