@@ -146,7 +146,9 @@ fn is_flagged(source: &str, text: &str, lexicon: &Lexicon) -> bool {
 /// Scheme, Para, the edit and Jaccard distances, and H.
 fn figures(outcomes: &[Option<Outcome>]) -> [f64; 5] {
     let followed = outcomes.iter().flatten().count() as f64;
-    let mean = |value: fn(&Outcome) -> f64| outcomes.iter().flatten().map(value).sum::<f64>() / followed.max(1.0);
+    let mean = |value: fn(&Outcome) -> f64| {
+        outcomes.iter().flatten().fold(0.0, |sum, outcome| sum + value(outcome)) / followed.max(1.0)
+    };
     let (scheme, para) = (followed / outcomes.len() as f64, mean(|outcome| outcome.is_paraphrase.into()));
     let (edit, jaccard) = (mean(|outcome| outcome.edit), mean(|outcome| outcome.jaccard));
     let h =

@@ -48,8 +48,9 @@ pub struct Source {
     pub keywords: Vec<String>,
     /// Nor these, with a `source_penalty` or a `detail_bonus`.
     pub literals: Vec<String>,
-    /// For the `detail_bonus`: its other words that a rewording should keep, and words that one should not bring in.
-    pub needed: Vec<String>,
+    /// For the `detail_bonus`: its other words that a rewording should keep, each in all the forms that would do.
+    pub needed: Vec<Vec<String>>,
+    /// And the words that one should not bring in.
     pub refused: Vec<&'static str>,
 }
 

@@ -29,7 +29,7 @@ pub struct Setup<'a> {
     words: Vec<String>,
     spared: Vec<String>,
     /// With a bonus: each wanted word's spellings, and the unwanted words.
-    wanted: BTreeSet<[String; 2]>,
+    wanted: BTreeSet<Vec<String>>,
     unwanted: Vec<String>,
 }
 
@@ -40,8 +40,10 @@ impl<'a> Setup<'a> {
             |text: &String| pieces(&defuse(text)).flat_map(str::split_whitespace).map(String::from).collect::<Vec<_>>();
         let literals = source.literals.iter().filter(|_| has_cost || has_bonus);
         let spared: Vec<String> = source.keywords.iter().chain(literals).flat_map(words).collect();
-        let needed = source.needed.iter().map(|word| [word.to_lowercase(), capitalized(word)]);
-        let wanted = spared.iter().map(|word| [word.clone(), word.clone()]).chain(needed);
+        let spellings =
+            |forms: &Vec<String>| forms.iter().flat_map(|word| [word.to_lowercase(), capitalized(word)]).collect();
+        let needed = source.needed.iter().map(spellings);
+        let wanted = spared.iter().map(|word| vec![word.clone()]).chain(needed);
         Self {
             decoding,
             words: if has_cost { words(&source.text) } else { Vec::new() },

@@ -117,12 +117,17 @@ fn source(Subject { text, keywords, pool }: &Subject, lexicon: &Lexicon) -> Sour
         .checks()
         .map_or_else(|| found.into_iter().map(|literal| literal.range).collect(), |checks| checks.protected());
     let own = expanded(text);
-    let longest = keywords::longest(text).into_iter().filter(|_| keywords.auto).map(|word| text[word].to_owned());
+    let longest = keywords::longest(text).into_iter().filter(|_| keywords.auto).map(|word| vec![text[word].to_owned()]);
     Source {
         text: text.clone(),
         keywords: keywords.listed.clone(),
         literals: protected.into_iter().map(|part| text[part].to_owned()).collect(),
-        needed: own.iter().filter(|word| Profile::needs(word)).cloned().chain(longest).collect(),
+        needed: own
+            .iter()
+            .filter(|word| Profile::needs(word))
+            .map(|word| Profile::forms(word))
+            .chain(longest)
+            .collect(),
         refused: profile.forbidden_words().into_iter().filter(|word| !own.iter().any(|own| own == word)).collect(),
     }
 }

@@ -65,6 +65,11 @@ impl Profile {
             || markers.any(|(strong, _)| strong.split('|').any(|marker| marker == word))
     }
 
+    /// `word`, in lower case, or every form of its person if it is a pronoun.
+    pub fn forms(word: &str) -> Vec<String> {
+        PERSONS.into_iter().find(|forms| is_in(forms, word)).unwrap_or(word).split(' ').map(String::from).collect()
+    }
+
     /// Single words, in lower case, that seldom or never stand in a rewording that passes.
     pub fn forbidden_words(&self) -> Vec<&'static str> {
         let persons = (0..PERSONS.len())
