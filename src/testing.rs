@@ -59,3 +59,14 @@ pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64) {
     let error = (actual - expected).abs().max().double_value(&[]);
     assert!(error <= tolerance, "the largest error is {error}, over {tolerance}");
 }
+
+/// Values from -1 to 1 that follow no pattern.
+pub fn patternless(rows: i64, columns: i64) -> Tensor {
+    let steps = Tensor::arange(rows * columns, (Kind::Double, Device::Cpu));
+    (steps.square() + 1).sin().to_kind(Kind::Float).view([rows, columns])
+}
+
+/// A copy that tracks gradients, and so goes through libtorch's kernels in place of ours.
+pub fn tracked(tensor: &Tensor) -> Tensor {
+    tensor.copy().set_requires_grad(true)
+}

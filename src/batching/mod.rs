@@ -22,6 +22,9 @@ pub trait Worker {
 
     /// One output for each item, in order.
     fn run(&mut self, items: Vec<Self::Item>, batch: &mut Batch) -> Result<Vec<Self::Output>>;
+
+    /// Called before the thread waits for work.
+    fn rest(&mut self) {}
 }
 
 /// An item's share of a batch: `rows` sequences of `length` tokens.

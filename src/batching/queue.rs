@@ -81,10 +81,14 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
         report: impl Fn(BatchReport) + Send + 'static,
     ) -> Result<Self> {
         Self::spawn(limits, build, move |mut worker, shared| {
-            while let Some(picked) =
-                shared.wait_for(|scheduler| Some(scheduler.next_batch()).filter(|picked| !picked.is_empty()))
-            {
-                run_batch(&mut worker, picked, &report);
+            loop {
+                if shared.is_idle() {
+                    worker.rest();
+                }
+                match shared.wait_for(|scheduler| Some(scheduler.next_batch()).filter(|picked| !picked.is_empty())) {
+                    Some(picked) => run_batch(&mut worker, picked, &report),
+                    None => break,
+                }
             }
         })
     }
@@ -176,6 +180,11 @@ impl<T: Costed, O> Shared<T, O> {
             scheduler.retain(|request| lock(request).is_wanted());
         }
         guard
+    }
+
+    /// Whether no item waits.
+    pub fn is_idle(&self) -> bool {
+        self.pruned().as_ref().is_none_or(|scheduler| scheduler.depth() == 0)
     }
 
     /// Waits until `take` finds work. `None` once the queue is dropped.

@@ -25,6 +25,9 @@ pub trait Stepper {
 
     /// For each item, its output if this step finished it.
     fn step(&mut self, running: &mut [Self::Running], batch: &mut Batch) -> Result<Vec<Option<Self::Output>>>;
+
+    /// Called before the thread waits for work.
+    fn rest(&mut self) {}
 }
 
 impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
@@ -55,6 +58,9 @@ impl<S: Stepper> Crew<S> {
     /// Drops the items whose client has gone and takes on those that fit, waiting until there is one. `None` once the queue is dropped.
     fn change(&mut self, shared: &Shared<S::Item, S::Output>) -> Option<()> {
         self.retain(self.places.iter().map(|(request, _)| lock(request).is_wanted()).collect());
+        if self.running.is_empty() && shared.is_idle() {
+            self.stepper.rest();
+        }
         shared.wait_for(|scheduler| {
             while let Some(Picked { handle, index, item }) =
                 scheduler.next_item(|item| self.running.is_empty() || self.stepper.has_room(&self.running, item))

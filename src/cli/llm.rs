@@ -3,10 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use clap::ValueEnum;
-use tch::Kind;
 
-use super::options::{at_least_one, name_and_path};
+use super::options::{Precision, at_least_one, name_and_path};
 use crate::{
     batching::BatchReport,
     llm::{
@@ -16,27 +14,9 @@ use crate::{
     },
     nn::{
         hub::ModelId,
-        runtime::{Runtime, fastest_kind},
+        runtime::Runtime,
     },
 };
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Precision {
-    /// int8 on a CPU, bf16 on a GPU
-    Auto,
-    Bf16,
-    F32,
-}
-
-impl Precision {
-    pub fn kind(self, runtime: Runtime) -> Kind {
-        match self {
-            Self::Auto => fastest_kind(runtime.device),
-            Self::Bf16 => Kind::BFloat16,
-            Self::F32 => Kind::Float,
-        }
-    }
-}
 
 #[derive(clap::Args)]
 pub struct LlmArgs {

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::RangedU64ValueParser;
+use clap::{ValueEnum, builder::RangedU64ValueParser};
+use tch::Kind;
 
 use crate::{
     corpus::{Columns, Corpus},
     diffusion::{checkpoint::Checkpoint, controller_file::ControllerFile},
     nn::{
         hub::ModelId,
-        runtime::{DeviceChoice, Runtime},
+        runtime::{DeviceChoice, Runtime, fastest_kind},
     },
     pipeline::MEANING_MODEL,
 };
@@ -32,6 +33,43 @@ pub struct RuntimeArgs {
 impl RuntimeArgs {
     pub fn resolve(&self) -> Result<Runtime> {
         Runtime::new(self.device, self.threads)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Precision {
+    /// int8 on a CPU, bf16 on a GPU
+    Auto,
+    Bf16,
+    F32,
+}
+
+impl Precision {
+    pub fn kind(self, runtime: Runtime) -> Kind {
+        match self {
+            Self::Auto => fastest_kind(runtime.device),
+            Self::Bf16 => Kind::BFloat16,
+            Self::F32 => Kind::Float,
+        }
+    }
+}
+
+/// Where and how to run trained models.
+#[derive(clap::Args)]
+pub struct InferenceArgs {
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+    /// What the checkpoints' and the meaning model's weights are held in [default: int8 on a CPU, f32 on a GPU]
+    #[arg(long, env = "PARAPHRASED_PRECISION")]
+    precision: Option<Precision>,
+}
+
+impl InferenceArgs {
+    pub fn resolve(&self) -> Result<Runtime> {
+        let runtime = self.runtime.resolve()?;
+        // In bf16, a seed's text would often depend on its batch.
+        let usual = if runtime.device.is_cuda() { Precision::F32 } else { Precision::Auto };
+        Ok(Runtime { precision: self.precision.unwrap_or(usual).kind(runtime), ..runtime })
     }
 }
 

@@ -13,14 +13,14 @@ use tokio::net::TcpListener;
 
 use super::{
     llm::LlmArgs,
-    options::{ModelArgs, RuntimeArgs, at_least_one},
+    options::{InferenceArgs, ModelArgs, at_least_one},
 };
 use crate::{
     batching::QueueLimits,
     diffusion::checkpoint::Checkpoint,
     http::{self, AppState, Limits, Metrics, ServedLlm, ServedModel},
     llm::remote,
-    nn::runtime::Runtime,
+    nn::runtime::{Runtime, release_threads},
     pipeline::Paraphraser,
 };
 
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, env = "PARAPHRASED_PORT", default_value_t = 8080)]
     port: u16,
     #[command(flatten)]
-    runtime: RuntimeArgs,
+    runtime: InferenceArgs,
     #[command(flatten)]
     models: ModelArgs,
     #[command(flatten, next_help_heading = "Limits")]
@@ -91,6 +91,7 @@ async fn serve(args: Args) -> Result<()> {
     let started = Instant::now();
     let runtime = args.runtime.resolve()?;
     let checkpoints = args.models.open()?;
+    release_threads();
     let metrics = Metrics::new()?;
     let llm = (!args.no_llm).then(|| served_llm(&args.llm, runtime, metrics.clone())).transpose()?;
     let listener = bind(&args.host, args.port).await?;

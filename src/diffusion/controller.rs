@@ -12,6 +12,7 @@ use super::{
 };
 use crate::nn::{
     bart::Encoder,
+    layers::Linear,
     packed::{Packed, distinct, floats, indices},
     params::{Init, Params},
 };
@@ -25,8 +26,8 @@ const FULL_SIGNAL_SIGMA: f64 = 20.0;
 ///
 /// The identity is most of what it must learn, and a matrix alone needs hours on a CPU to find it.
 struct ZeroLayer {
-    /// `[D, D]` and `[1]`.
-    weight: Tensor,
+    matrix: Linear,
+    /// `[1]`.
     gain: Tensor,
 }
 
@@ -37,14 +38,14 @@ impl ZeroLayer {
 
     fn new(params: &Params, width: i64) -> Result<Self> {
         Ok(Self {
-            weight: params.param("weight", &[width, width], Init::Constant(0.0))?,
+            matrix: Linear::unbiased(params.param("weight", &[width, width], Init::Constant(0.0))?, params.int8_or_float()),
             gain: params.param("gain", &[1], Init::Constant(0.0))?,
         })
     }
 
     /// The matrix reads `mixed`, and the gain scales `direct`. All are `[T, D]`.
     fn forward(&self, mixed: &Tensor, direct: &Tensor) -> Tensor {
-        (mixed.matmul(&self.weight.tr()) * Self::MATRIX_SCALE).addcmul(direct, &(&self.gain * Self::GAIN_SCALE))
+        self.matrix.forward(mixed) * Self::MATRIX_SCALE + direct * (&self.gain * Self::GAIN_SCALE)
     }
 }
 
@@ -129,7 +130,7 @@ impl Controller {
             // Evidence in z counts in proportion to 1 / sigma², so this signal counts the same at every step.
             let scale = sigmas.iter().map(|sigma| (sigma * (sigma / FULL_SIGNAL_SIGMA).min(1.0)) as f32);
             let scale = floats(scale, z.device()).index_select(0, &sequence).unsqueeze(1);
-            let steered = copy(&z.addcmul(&signal, &scale), sigmas);
+            let steered = copy(&(z + &signal * scale), sigmas);
             Prediction {
                 z0: self.zero_out.forward(&steered.z0, &(&steered.z0 - z0)) * self.strength + z0,
                 mixture: steered.mixture,

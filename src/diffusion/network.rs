@@ -50,7 +50,7 @@ impl Network {
             mean: params.get(LATENT_MEAN, &[latent])?,
             deviation: params.get(LATENT_STD, &[latent])?,
             null: (config.null_tokens > 0).then(|| params.param("null", &null_shape, Init::Normal(0.3))).transpose()?,
-            lengths: Lengths::new(config, &params.at("length"), latent)?,
+            lengths: Lengths::new(config, &params.at("length").unquantized(), latent)?,
             denoiser: denoiser::build(config, params, latent)?,
         })
     }
@@ -67,7 +67,7 @@ impl Network {
 
     /// Latents `[T, D]` to encoder states.
     pub fn denormalize(&self, latents: &Tensor) -> Tensor {
-        self.mean.addcmul(latents, &self.deviation)
+        latents * &self.deviation + &self.mean
     }
 
     /// Prepares the denoiser for `rows`. Only a network with a null source may be given rows without one.

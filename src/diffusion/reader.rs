@@ -53,10 +53,10 @@ impl Reader {
         let (device, spans) = (plans.layout.device(), network.lengths.unpadded(plans)?);
         let plan_states = network.denormalize(&plans.values);
         let Some(marker) = &self.plan_marker else {
-            return Ok(Memory::new(plan_states, spans.into_iter().map(Vec::from_iter).collect(), None));
+            return Ok(Memory { states: plan_states, rows: spans.into_iter().map(Vec::from_iter).collect(), steering: None });
         };
-        let level = |reading: &Reading| [1.0, reading.sigma.map_or(0.0, |sigma| (sigma / 8.0).ln() as f32)];
-        let marks = floats(readings.iter().flat_map(level), device).view([-1, 2]).matmul(marker);
+        let level = |reading: &Reading| reading.sigma.map_or(0.0, |sigma| (sigma / 8.0).ln() as f32);
+        let marks = floats(readings.iter().map(level), device).outer(&marker.get(1)) + marker.get(0);
         let plan_states = plan_states + marks.index_select(0, &plans.layout.sequence);
 
         let first_plan_row = sources.values.size()[0] as usize;
@@ -65,10 +65,10 @@ impl Reader {
             sources.layout.span(reading.source).chain(plan).collect()
         };
         let distances = floats(readings.iter().map(|reading| distance_feature(reading.distance)), device);
-        Ok(Memory::new(
-            Tensor::cat(&[network.denormalize(&sources.values), plan_states], 0),
-            readings.iter().enumerate().map(visible).collect(),
-            self.distance_marker.as_ref().map(|marker| distances.outer(marker)),
-        ))
+        Ok(Memory {
+            states: Tensor::cat(&[network.denormalize(&sources.values), plan_states], 0),
+            rows: readings.iter().enumerate().map(visible).collect(),
+            steering: self.distance_marker.as_ref().map(|marker| distances.outer(marker)),
+        })
     }
 }

@@ -76,7 +76,7 @@ pub fn solve(process: &mut impl Process, start: &Packed, trajectories: &[Traject
         let by_row: Vec<[f64; 4]> = rows.iter().map(|&row| trajectories[row].weights(step)).collect();
         let weights = floats(by_row.iter().flatten().map(|&weight| weight as f32), device).view([-1, 4]);
         let weights = weights.index_select(0, &z.layout.sequence).split(1, 1);
-        z.values = (&z.values * &weights[0]).addcmul(&z0, &weights[1]).addcmul(&previous, &weights[2]);
+        z.values = &z.values * &weights[0] + &z0 * &weights[1] + &previous * &weights[2];
         for (at, [.., noise]) in by_row.into_iter().enumerate().filter(|(_, weights)| weights[3] > 0.0) {
             let span = z.layout.span(at);
             let mut row = z.values.narrow(0, span.start as i64, span.len() as i64);

@@ -9,133 +9,135 @@ use super::shortlist::Shortlist;
 use crate::{
     batching::Batch,
     nn::{
-        bart::{Decoder, Memory, Move},
-        layers::top_k,
+        bart::{Decoder, Feed, Memory},
+        ops::top_k,
         packed::{floats, indices},
     },
-    search::{Candidate, Hypothesis, Search, SearchConfig},
+    search::{Candidate, Hypothesis, Search, SearchConfig, draft},
 };
 
 /// Given a row and its tokens so far, from the start token on: what to add to the log-probabilities of some tokens.
 pub type Nudges<'a> = &'a dyn Fn(usize, &[u32]) -> BTreeMap<u32, f32>;
 
-/// The best sequence for each row of `memory`, each found under its own config.
+/// What to write for one row of the memory.
+pub struct Task<'a> {
+    pub config: SearchConfig,
+    /// Tokens that the output is likely to follow for stretches. They save steps, and change no result.
+    pub likely: &'a [u32],
+}
+
+struct Row<'a> {
+    index: usize,
+    search: Search,
+    likely: &'a [u32],
+    /// Its part of the cache starts here, and has a slot for each position and beam.
+    first_slot: usize,
+    /// For each live sequence, the slots of the tokens that the decoder has read.
+    read: Vec<Vec<usize>>,
+}
+
+impl Row<'_> {
+    /// The unread tokens of each live sequence and, in a search with one beam, up to `guesses` more.
+    fn feeds(&self, guesses: usize) -> impl Iterator<Item = Feed> {
+        let SearchConfig { beams, max_length, .. } = *self.search.config();
+        self.search.live().iter().zip(&self.read).enumerate().map(move |(beam, (written, read))| {
+            let room = if beams == 1 { guesses.min(max_length.saturating_sub(written.len() + 1)) } else { 0 };
+            let tokens = [&written[read.len()..], draft(self.likely, written, room)].concat();
+            let fresh = (read.len()..read.len() + tokens.len()).map(|at| self.first_slot + at * beams + beam);
+            Feed { row: self.index, slots: read.iter().copied().chain(fresh).collect(), tokens }
+        })
+    }
+
+    /// Takes a step, and one more for each guess that was right. `lists` has the candidates after each scored token.
+    fn advance(&mut self, feeds: &[Feed], lists: &[&[Candidate]]) {
+        let mut steps = lists.chunks(feeds.len());
+        let last_tokens = &feeds[0].tokens[feeds[0].tokens.len() - steps.len()..];
+        let mut parents = Vec::new();
+        for (last, lists) in last_tokens.iter().zip(&mut steps) {
+            if self.search.live().first().and_then(|written| written.last()) != Some(last) {
+                break;
+            }
+            parents = self.search.advance(lists);
+        }
+        let read = |(written, parent): (&Vec<u32>, usize)| feeds[parent].slots[..written.len() - 1].to_vec();
+        self.read = self.search.live().iter().zip(parents).map(read).collect();
+    }
+}
+
+/// The best sequence for each row of `memory`.
 pub fn generate(
     decoder: &Decoder,
     memory: &Memory,
     shortlist: &Shortlist,
-    configs: Vec<SearchConfig>,
+    tasks: Vec<Task>,
     nudges: Nudges,
     batch: &Batch,
 ) -> Result<Vec<Hypothesis>> {
-    let positions = configs.iter().map(|config| config.max_length).max().unwrap_or(0);
-    let mut cache = decoder.start(memory, configs.iter().map(|config| config.beams).sum(), positions);
-    let mut searches: Vec<Search> = configs.into_iter().map(|config| Search::new(config, &decoder.prefix())).collect();
-    // Where each search's memory, and each of its live beams, sits in the cache.
-    let mut row_slots: Vec<usize> = (0..searches.len()).collect();
-    let mut beam_slots: Vec<Vec<usize>> = row_slots.iter().map(|&slot| vec![slot]).collect();
-    let mut running = row_slots.clone();
-    let mut tokens = decoder.prefix().repeat(searches.len());
-    // The search that owns each beam slot.
-    let mut owners = row_slots.clone();
-
+    let (mut rows, mut slots, prefix) = (Vec::new(), 0, decoder.prefix());
+    for (index, Task { config, likely }) in tasks.into_iter().enumerate() {
+        let first_slot = slots;
+        slots += config.beams * config.max_length.max(prefix.len());
+        rows.push(Row { index, search: Search::new(config, &prefix), likely, first_slot, read: vec![Vec::new()] });
+    }
+    let mut cache = decoder.start(memory, slots);
+    let mut running: Vec<&mut Row> = rows.iter_mut().collect();
     while !running.is_empty() {
         batch.ensure_wanted()?;
-        let states =
-            decoder.step(&tokens, &owners.iter().map(|&owner| row_slots[owner]).collect::<Vec<_>>(), &mut cache);
-        let log_probs = shortlist.log_probs(&states, &indices(owners.iter().copied(), states.device()));
-        let beams = running.iter().flat_map(|&search| {
-            let written = searches[search].live().iter().map(|tokens| &tokens[1..]);
-            beam_slots[search].iter().zip(written).map(move |(&slot, written)| (slot, nudges(search, written)))
-        });
-        let log_probs = nudged(log_probs, beams, shortlist);
-        let needed = running.iter().map(|&search| searches[search].candidates_needed()).max().unwrap_or(1);
-        let needed = needed.min(log_probs.size()[1] as usize);
-        let candidates = best_candidates(&log_probs, needed, shortlist)?;
+        let live: usize = running.iter().map(|row| row.search.live().len()).sum();
+        let guesses = (decoder.free_rows() / live).saturating_sub(1);
+        let feeds: Vec<Feed> = running.iter().flat_map(|row| row.feeds(guesses)).collect();
+        let states = decoder.step(&feeds, &mut cache);
 
-        let mut parent_slots = Vec::new();
-        for &search in &running {
-            let slots = &beam_slots[search];
-            let scores: Vec<&[Candidate]> = slots.iter().map(|slot| &candidates[slot * needed..][..needed]).collect();
-            parent_slots.extend(searches[search].advance(&scores).into_iter().map(|parent| slots[parent]));
-        }
-        running.retain(|&search| !searches[search].live().is_empty());
-
-        let (slots, moves) = reseat(&running.iter().map(|&search| row_slots[search]).collect::<Vec<_>>());
-        cache.move_rows(&moves, running.len());
-        running.iter().zip(slots).for_each(|(&search, slot)| row_slots[search] = slot);
-
-        let (slots, moves) = reseat(&parent_slots);
-        cache.move_beams(&moves);
-        (tokens, owners) = (vec![0; slots.len()], vec![0; slots.len()]);
-        let mut slots = slots.into_iter();
-        for &search in &running {
-            let live = searches[search].live();
-            beam_slots[search] = slots.by_ref().take(live.len()).collect();
-            for (beam, &slot) in live.iter().zip(&beam_slots[search]) {
-                (tokens[slot], owners[slot]) = (beam[beam.len() - 1], search);
+        // Each sequence's last written token is scored, and each guess.
+        let (mut scored, mut owners, mut additions, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for (feed, written) in feeds.iter().zip(running.iter().flat_map(|row| row.search.live())) {
+            let read = feed.slots.len() - feed.tokens.len();
+            let sequence = [&written[..read], &feed.tokens].concat();
+            for length in written.len()..=sequence.len() {
+                scored.push(start + length - 1 - read);
+                owners.push(feed.row);
+                additions.push(nudges(feed.row, &sequence[1..length]));
             }
+            start += feed.tokens.len();
         }
+        let states = states.index_select(0, &indices(scored, states.device()));
+        let log_probs = shortlist.log_probs(&states, &indices(owners.iter().copied(), states.device()));
+        let needed = running.iter().map(|row| row.search.candidates_needed_within(guesses)).max().unwrap_or(1);
+        let needed = needed.min(log_probs.size()[1] as usize);
+        let candidates = best_candidates(&nudged(log_probs, additions, shortlist), needed, shortlist)?;
+
+        let lists: Vec<&[Candidate]> = candidates.chunks(needed).collect();
+        for (row, feeds) in running.iter_mut().zip(feeds.chunk_by(|a, b| a.row == b.row)) {
+            let own = owners.partition_point(|&owner| owner < row.index)..owners.partition_point(|&owner| owner <= row.index);
+            row.advance(feeds, &lists[own]);
+        }
+        running.retain(|row| !row.search.live().is_empty());
     }
-    Ok(searches.into_iter().map(Search::into_best).collect())
+    Ok(rows.into_iter().map(|row| row.search.into_best()).collect())
 }
 
-/// `log_probs` `[beams, columns]` after each listed beam's additions.
+/// `log_probs` `[N, columns]` after each row's additions.
 ///
 /// Nothing is renormalised, so a token that wins because another was pushed down keeps its own low score.
-fn nudged(
-    log_probs: Tensor,
-    beams: impl Iterator<Item = (usize, BTreeMap<u32, f32>)>,
-    shortlist: &Shortlist,
-) -> Tensor {
-    let (column, width, device) = (shortlist.columns(), log_probs.size()[1] as usize, log_probs.device());
-    let (mut places, mut amounts, is_listed) = (Vec::new(), Vec::new(), shortlist.has());
-    for (slot, mut nudges) in beams {
-        nudges.retain(|&token, _| is_listed(token));
-        places.extend(nudges.keys().map(|&token| slot * width + column(token)));
-        amounts.extend(nudges.into_values());
+fn nudged(mut log_probs: Tensor, additions: Vec<BTreeMap<u32, f32>>, shortlist: &Shortlist) -> Tensor {
+    let (width, device) = (log_probs.size()[1] as usize, log_probs.device());
+    let (mut places, mut amounts) = (Vec::new(), Vec::new());
+    for (row, nudges) in additions.into_iter().enumerate() {
+        for (column, amount) in nudges.into_iter().filter_map(|(id, amount)| Some((shortlist.column(id)?, amount))) {
+            places.push(row * width + column);
+            amounts.push(amount);
+        }
     }
     if places.is_empty() {
         return log_probs;
     }
-    log_probs.put(&indices(places, device), &floats(amounts, device), true).clamp_max(0.0)
+    let places = indices(places, device);
+    let moved = (log_probs.take(&places) + floats(amounts, device)).clamp_max(0.0);
+    log_probs.put_(&places, &moved, false)
 }
 
-/// The `count` best tokens of each row of `log_probs` `[beams, columns]`, end to end.
+/// The `count` best tokens of each row of `log_probs` `[N, columns]`, end to end.
 fn best_candidates(log_probs: &Tensor, count: usize, shortlist: &Shortlist) -> Result<Vec<Candidate>> {
-    let token = shortlist.tokens();
-    Ok(top_k(log_probs, count)?.map(|(column, log_prob)| Candidate { token: token(column), log_prob }).collect())
-}
-
-/// Seats occupants in the first slots, each needing the contents of its `origin`, with the fewest copies.
-fn reseat(origins: &[usize]) -> (Vec<usize>, Vec<Move>) {
-    let mut taken = vec![false; origins.len()];
-    let mut claim = |slot: usize| taken.get_mut(slot).is_some_and(|taken| !std::mem::replace(taken, true));
-    let movers: Vec<usize> = (0..origins.len()).filter(|&occupant| !claim(origins[occupant])).collect();
-    let (mut slots, mut moves) = (origins.to_vec(), Vec::new());
-    for (occupant, free) in movers.into_iter().zip((0..origins.len()).filter(|&slot| !taken[slot])) {
-        slots[occupant] = free;
-        moves.push(Move { from: origins[occupant], to: free });
-    }
-    (slots, moves)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::reseat;
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-
-        #[test]
-        fn every_occupant_gets_its_own_slot_with_the_right_contents(origins in prop::collection::vec(0usize..12, 0..12)) {
-            let (slots, moves) = reseat(&origins);
-            let mut contents: Vec<usize> = (0..12).collect();
-            moves.iter().for_each(|step| contents[step.to] = step.from);
-            prop_assert_eq!(&slots.iter().map(|&slot| contents[slot]).collect::<Vec<_>>(), &origins);
-            prop_assert!((0..origins.len()).all(|slot| slots.contains(&slot)));
-        }
-    }
+    let candidate = |(column, log_prob)| Candidate { token: shortlist.token(column), log_prob };
+    Ok(top_k(log_probs, count)?.into_iter().map(candidate).collect())
 }

@@ -13,7 +13,6 @@ pub mod shortlist;
 use std::{collections::HashMap, rc::Rc};
 
 use anyhow::{Context, Result};
-use tch::Kind;
 
 pub use self::{
     job::{Job, Sample, Settings, Steering},
@@ -23,7 +22,7 @@ pub use self::{
 use crate::{
     batching::{Batch, Cost, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    nn::{bart::Bart, entailment::Entailment, hub::ModelFiles, runtime::Runtime},
+    nn::{bart::Bart, entailment::Entailment, hub::ModelFiles, runtime::{Runtime, release_threads}},
 };
 
 /// One item of the worker's queue.
@@ -72,13 +71,13 @@ impl Engine {
         runtime: Runtime,
     ) -> Result<Self> {
         runtime.enter();
-        let meaning = meaning.map(|files| Entailment::from_files(files, runtime.device, Kind::Float));
+        let meaning = meaning.map(|files| Entailment::from_files(files, runtime.device, runtime.precision));
         let meaning = meaning.transpose().context("cannot load the meaning model")?;
         let mut bases = HashMap::new();
         let mut models = Vec::new();
         for (checkpoint, files) in checkpoints {
             if !bases.contains_key(files.folder()) {
-                let bart = Bart::load(&files, runtime.device, Kind::Float)?;
+                let bart = Bart::load(&files, runtime.device, runtime.precision)?;
                 bases.insert(files.folder().to_owned(), (Rc::new(bart.encoder()?), bart));
             }
             let (encoder, bart) = &bases[files.folder()];
@@ -118,5 +117,9 @@ impl Worker for Engine {
         }
         outputs.sort_by_key(|(place, _)| *place);
         Ok(outputs.into_iter().map(|(_, output)| output).collect())
+    }
+
+    fn rest(&mut self) {
+        release_threads();
     }
 }

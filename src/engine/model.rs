@@ -7,7 +7,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
-use super::{Job, Sample, generate::generate, shortlist::Shortlist};
+use super::{Job, Sample, generate::{Task, generate}, shortlist::Head};
 use crate::{
     batching::Batch,
     diffusion::{
@@ -37,6 +37,7 @@ pub struct Model {
     pub encoder: Rc<Encoder>,
     pub network: Network,
     pub reader: Reader,
+    pub head: Head,
     pub controllers: Vec<Controller>,
 }
 
@@ -47,8 +48,9 @@ impl Model {
             (config.max_tokens + OUTPUT_SLACK) as i64 <= bart.config.max_position_embeddings,
             "max_tokens is more than its BART can decode"
         );
-        let device = bart.params().device();
-        let [denoiser, adapter] = [denoiser, adapter].map(|tensors| Store::from_tensors(share(tensors), device));
+        let kind = bart.params().matmul_kind();
+        let store = |tensors| Store::from_tensors(tensors, bart.params().device()).with_matmul_kind(kind);
+        let [denoiser, adapter] = [denoiser, adapter].map(|tensors| store(share(tensors)));
         let mismatch = |file| format!("{file} does not match config.json");
         let network =
             Network::new(config, &denoiser.root(), bart.config.d_model).with_context(|| mismatch(DENOISER))?;
@@ -58,12 +60,13 @@ impl Model {
         let controller = |file: &ControllerFile| {
             let ControllerConfig { mask_token, strength, .. } = file.config;
             ensure!(i64::from(mask_token) < bart.config.vocab_size, "its mask_token is not in the vocabulary");
-            let store = Store::from_tensors(file.apply(&checkpoint.denoiser)?, device);
+            let store = store(file.apply(&checkpoint.denoiser)?);
             Controller::new(config, &store.root(), bart.config.d_model, mask_token, strength)
         };
         let named = |file| controller(file).with_context(|| format!("cannot use the controller {}", file.config.name));
         let controllers = checkpoint.controllers.iter().map(named).collect::<Result<_>>()?;
-        Ok(Self { config: config.clone(), encoder, network, reader, controllers })
+        let head = Head::new(reader.decoder.head(), config.decoder.shortlist, kind);
+        Ok(Self { config: config.clone(), encoder, network, reader, head, controllers })
     }
 
     /// One sample for each job.
@@ -198,8 +201,8 @@ impl Model {
         generate(
             decoder,
             &self.reader.memory(&self.network, sources, plans, &readings)?,
-            &Shortlist::new(decoder.head(), self.config.decoder.shortlist, &vocabularies),
-            rows.iter().zip(plans.layout.lengths()).map(search).collect(),
+            &self.head.shortlist(&vocabularies),
+            rows.iter().zip(plans.layout.lengths()).map(|row| Task { config: search(row), likely: &row.0.0.source }).collect(),
             &|row, written| rows[row].0.guide.nudges(&rows[row].0.source, written, &copy_penalties[row]),
             batch,
         )

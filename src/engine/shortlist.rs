@@ -2,24 +2,30 @@
 
 use tch::{Kind, Tensor};
 
-use crate::nn::packed::{floats, indices};
+use crate::nn::{
+    layers::Linear,
+    packed::{floats, indices},
+};
 
-pub struct Shortlist {
-    /// `[frequent, D]`: the head's first rows. Their columns are their ids.
-    frequent: Tensor,
-    /// The ids of the remaining columns, sorted.
-    rare_ids: Vec<u32>,
-    /// `[rare, D]`.
-    rare: Tensor,
-    /// `[rows, rare]`: 0 where a row may use the token, minus infinity elsewhere.
-    rare_bias: Tensor,
+/// The decoder's output layer.
+pub struct Head {
+    /// `[vocabulary, D]`.
+    table: Tensor,
+    /// Scores the first `size` tokens. Their columns are their ids.
+    frequent: Linear,
+    size: usize,
 }
 
-impl Shortlist {
-    /// `head` is `[vocabulary, D]`. Without a `size`, every token is allowed.
-    pub fn new(head: &Tensor, size: Option<usize>, vocabularies: &[Vec<u32>]) -> Self {
-        let size = size.unwrap_or(usize::MAX).min(head.size()[0] as usize);
-        let mut rare_ids: Vec<u32> = vocabularies.concat().into_iter().filter(|&id| id as usize >= size).collect();
+impl Head {
+    /// `table` is `[vocabulary, D]`. Without a `size`, every token is allowed. The frequent ones are scored in `kind`.
+    pub fn new(table: &Tensor, size: Option<usize>, kind: Kind) -> Self {
+        let size = size.unwrap_or(usize::MAX).min(table.size()[0] as usize);
+        Self { table: table.shallow_clone(), frequent: Linear::unbiased(table.narrow(0, 0, size as i64), kind), size }
+    }
+
+    /// `vocabularies` holds each row's own tokens.
+    pub fn shortlist(&self, vocabularies: &[Vec<u32>]) -> Shortlist<'_> {
+        let mut rare_ids: Vec<u32> = vocabularies.concat().into_iter().filter(|&id| id as usize >= self.size).collect();
         rare_ids.sort_unstable();
         rare_ids.dedup();
         let mut bias = vec![f32::NEG_INFINITY; vocabularies.len() * rare_ids.len()];
@@ -28,43 +34,40 @@ impl Shortlist {
                 bias[row * rare_ids.len() + column] = 0.0;
             }
         }
-        Self {
-            frequent: head.narrow(0, 0, size as i64),
-            rare: head.index_select(0, &indices(rare_ids.iter().map(|&id| id as usize), head.device())),
-            rare_bias: floats(bias, head.device()).view([vocabularies.len() as i64, rare_ids.len() as i64]),
+        let device = self.table.device();
+        Shortlist {
+            head: self,
+            rare: self.table.index_select(0, &indices(rare_ids.iter().map(|&id| id as usize), device)),
+            rare_bias: floats(bias, device).view([vocabularies.len() as i64, rare_ids.len() as i64]),
             rare_ids,
         }
     }
+}
 
-    /// Scores the frequent tokens in `kind`.
-    pub fn narrowed(self, kind: Kind) -> Self {
-        Self { frequent: self.frequent.to_kind(kind), ..self }
-    }
+pub struct Shortlist<'a> {
+    head: &'a Head,
+    /// The ids of the columns after the frequent tokens', sorted.
+    rare_ids: Vec<u32>,
+    /// `[rare, D]`.
+    rare: Tensor,
+    /// `[rows, rare]`: 0 where a row may use the token, minus infinity elsewhere.
+    rare_bias: Tensor,
+}
 
+impl Shortlist<'_> {
     /// States `[N, D]` of the rows `[N]` to log-probabilities `[N, columns]`.
     pub fn log_probs(&self, states: &Tensor, rows: &Tensor) -> Tensor {
         let rare = self.rare_bias.index_select(0, rows).addmm(states, &self.rare.tr());
-        let frequent = states.to_kind(self.frequent.kind()).matmul(&self.frequent.tr()).to_kind(Kind::Float);
-        Tensor::cat(&[frequent, rare], 1).log_softmax(-1, Kind::Float)
+        Tensor::cat(&[self.head.frequent.forward(states), rare], 1).log_softmax(-1, Kind::Float)
     }
 
-    /// The ids of the columns, as a function, so that the tensor's size is read once.
-    pub fn tokens(&self) -> impl Fn(usize) -> u32 {
-        let size = self.frequent.size()[0] as usize;
-        move |column| if column < size { column as u32 } else { self.rare_ids[column - size] }
+    pub fn token(&self, column: usize) -> u32 {
+        column.checked_sub(self.head.size).map_or(column as u32, |rare| self.rare_ids[rare])
     }
 
-    /// Whether some row may use the id.
-    pub fn has(&self) -> impl Fn(u32) -> bool {
-        let size = self.frequent.size()[0] as usize;
-        move |id| (id as usize) < size || self.rare_ids.binary_search(&id).is_ok()
-    }
-
-    /// The columns of ids that are on the list.
-    pub fn columns(&self) -> impl Fn(u32) -> usize {
-        let size = self.frequent.size()[0] as usize;
-        move |id| {
-            if (id as usize) < size { id as usize } else { size + self.rare_ids.partition_point(|&rare| rare < id) }
-        }
+    /// `None` if no row may use the token.
+    pub fn column(&self, id: u32) -> Option<usize> {
+        let rare = || Some(self.head.size + self.rare_ids.binary_search(&id).ok()?);
+        Some(id as usize).filter(|&column| column < self.head.size).or_else(rare)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     batching::QueueLimits,
     diffusion::checkpoint::Checkpoint,
     llm::{Ask, Backend},
-    nn::{hub::ModelId, runtime::Runtime},
+    nn::{hub::ModelId, runtime::{Runtime, release_threads}},
     pipeline::{DEFAULT_MIN_MEANING, Diffusion, Keywords, LLM_MIN_MEANING, Paraphraser, Request, Text},
     progress::Progress,
     text::literals::Kind,
@@ -46,6 +46,7 @@ impl Replies {
         checked: Option<usize>,
         min_meaning: Option<f64>,
     ) -> Result<Vec<Drawn>> {
+        release_threads();
         let (mut drawn, mut samples, mut progress) =
             (Vec::new(), 0, Progress::new("paraphrasing", sources.len() as u64));
         for chunk in sources.chunks(TEXTS_A_REQUEST) {

@@ -110,16 +110,13 @@ impl Entailment {
 
     /// `[B, D]`: RoBERTa's first state, or the last of BART's decoder.
     fn pooled(&self, sequences: &[&[u32]]) -> Tensor {
-        let (states, last) = match &self.body {
-            Body::Roberta(roberta) => (roberta.forward(sequences), false),
-            Body::Bart(encoder, decoder) => {
-                let inputs: Vec<Vec<u32>> = sequences.iter().map(|ids| decoder.inputs_for(ids)).collect();
-                (decoder.forward(&inputs, &Memory::from(encoder.forward(sequences))), true)
-            }
+        let (encoder, decoder) = match &self.body {
+            Body::Roberta(roberta) => return roberta.first_states(sequences),
+            Body::Bart(encoder, decoder) => (encoder, decoder),
         };
-        let places = (0..sequences.len())
-            .map(|row| states.layout.span(row))
-            .map(|span| if last { span.end - 1 } else { span.start });
-        states.values.index_select(0, &indices(places, states.layout.device()))
+        let inputs: Vec<Vec<u32>> = sequences.iter().map(|ids| decoder.inputs_for(ids)).collect();
+        let states = decoder.forward(&inputs, &Memory::from(encoder.forward(sequences)));
+        let lasts = (0..sequences.len()).map(|row| states.layout.span(row).end - 1);
+        states.values.index_select(0, &indices(lasts, states.layout.device()))
     }
 }

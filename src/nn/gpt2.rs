@@ -6,9 +6,10 @@ use tch::{Device, Kind, Reduction, Tensor};
 
 use super::{
     hub::ModelId,
-    layers::{LayerNorm, Linear, Mask, self_attend},
+    layers::{LayerNorm, Linear},
     packed::{in_batches, pack_tokens},
     params::Params,
+    sight::Sight,
     tokenizer::Tokenizer,
 };
 
@@ -104,9 +105,10 @@ impl Gpt2 {
         let (inputs, _) = pack_tokens(&sequences.iter().map(shifted).collect::<Vec<_>>(), self.tokens.device());
         let (targets, layout) = pack_tokens(sequences, self.tokens.device());
         let mut x = self.tokens.index_select(0, &inputs) + self.positions.index_select(0, &layout.position);
+        let sight = Sight::within(&layout).causal();
         for layer in &self.layers {
             let qkv = layer.qkv.forward(&layer.ln_1.forward(&x));
-            x += layer.attention_out.forward(&self_attend(&qkv, &layout, self.config.n_head, Mask::Causal));
+            x += layer.attention_out.forward(&sight.attend_fused(&qkv, self.config.n_head, None));
             x += layer.contract.forward(&layer.expand.forward(&layer.ln_2.forward(&x)).gelu("tanh"));
         }
         let logits = self.ln_f.forward(&x).matmul(&self.tokens.tr());

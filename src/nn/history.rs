@@ -3,9 +3,17 @@
 //! The beams of one search form a tree in one buffer. A token sees its ancestors through a mask, so a beam that forks or
 //! dies costs no copy. Each search attends on its own, so its numbers never depend on what shares its batch.
 
+use std::ops::Range;
+
 use tch::{Device, Kind, Tensor};
 
-use super::packed::{floats, indices};
+use super::{
+    cpu::{
+        self, Floats,
+        attention::{Heads, Keys},
+    },
+    packed::{floats, indices},
+};
 
 /// A network that writes text, token by token.
 pub trait Generator {
@@ -152,9 +160,14 @@ impl<'a> Pass<'a> {
     /// tokens too if `with_shared`. `queries` are scaled, `[T, heads, group, head_width]`; the result is `[T, D]`.
     pub fn attend(&self, layer: usize, queries: &Tensor, keys_values: &Tensor, with_shared: bool) -> Tensor {
         let keys_values = by_head(keys_values, queries.size()[1]);
-        self.each_part(queries, |part, queries| {
+        for part in &self.parts {
             let mut slots = part.own.layers[layer].narrow(2, part.own.len() as i64 - part.count, part.count);
             slots.copy_(&keys_values.narrow(2, part.start, part.count));
+        }
+        if cpu::takes([queries]) {
+            return self.attend_on_cpu(layer, queries, with_shared, true);
+        }
+        self.each_part(queries, |part, queries| {
             let [keys, values] = part.own.layer(layer);
             let scores = (queries.bmm(&keys.transpose(1, 2)).unflatten(1, [-1, part.count]) + &part.bias).flatten(1, 2);
             let Some(shared) = part.shared.filter(|_| with_shared) else {
@@ -169,10 +182,29 @@ impl<'a> Pass<'a> {
 
     /// As [`Self::attend`], over the shared tokens alone: an encoder's source.
     pub fn attend_shared(&self, layer: usize, queries: &Tensor) -> Tensor {
+        if cpu::takes([queries]) {
+            return self.attend_on_cpu(layer, queries, true, false);
+        }
         self.each_part(queries, |part, queries| match part.shared.map(|shared| shared.layer(layer)) {
             Some([keys, values]) => queries.bmm(&keys.transpose(1, 2)).softmax(-1, Kind::Float).bmm(&values),
             None => queries.zeros_like(),
         })
+    }
+
+    fn attend_on_cpu(&self, layer: usize, queries: &Tensor, with_shared: bool, with_own: bool) -> Tensor {
+        let [count, group, width] = [1, 2, 3].map(|dimension| queries.size()[dimension] as usize);
+        let stored = |history: &History| Stored {
+            rows: Floats::new(&history.layers[layer]),
+            slots: history.layers[layer].size()[2] as usize,
+            filled: history.len(),
+        };
+        let run = |part: &Part| Run {
+            queries: part.start as usize..(part.start + part.count) as usize,
+            shared: part.shared.filter(|_| with_shared).map(stored),
+            own: with_own.then(|| (stored(part.own), Floats::new(&part.bias), part.bias.dim() > 2)),
+        };
+        let runs = Runs { runs: self.parts.iter().map(run).collect(), heads: count };
+        cpu::attention::attend(&queries.flatten(1, 3), Heads { count, group, width }, 1.0, &runs)
     }
 
     /// `attend` maps a part's queries `[heads, group × Q, head_width]` to results of that shape.
@@ -182,5 +214,46 @@ impl<'a> Pass<'a> {
             attend(part, queries).unflatten(1, [-1, part.count]).permute([2, 0, 1, 3])
         };
         Tensor::cat(&self.parts.iter().map(run).collect::<Vec<_>>(), 0).flatten(1, 3)
+    }
+}
+
+/// One layer of a history: `[2 × heads × slots, head_width]`.
+struct Stored {
+    rows: Floats,
+    slots: usize,
+    filled: usize,
+}
+
+/// A part in the form that our kernel takes.
+struct Run {
+    queries: Range<usize>,
+    shared: Option<Stored>,
+    /// With the part's bias, and whether that differs between heads.
+    own: Option<(Stored, Floats, bool)>,
+}
+
+struct Runs {
+    runs: Vec<Run>,
+    heads: usize,
+}
+
+impl Keys for Runs {
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        self.runs.iter().map(|run| run.queries.clone())
+    }
+
+    fn pairs(&self, run: usize, head: usize) -> impl Iterator<Item = (&[f32], &[f32])> {
+        let Run { shared, own, .. } = &self.runs[run];
+        shared.iter().chain(own.iter().map(|(stored, ..)| stored)).flat_map(move |Stored { rows, slots, filled }| {
+            (0..*filled).map(move |slot| (rows.row(head * slots + slot), rows.row((self.heads + head) * slots + slot)))
+        })
+    }
+
+    fn biases(&self, run: usize, query: usize, head: usize, scores: &mut Vec<f32>) {
+        let Run { queries, shared, own } = &self.runs[run];
+        scores.resize(shared.as_ref().map_or(0, |shared| shared.filled), 0.0);
+        if let Some((_, bias, by_head)) = own {
+            scores.extend(bias.row(if *by_head { head * queries.len() + query } else { query }));
+        }
     }
 }

@@ -1,15 +1,15 @@
 //! Layers shared by every network here.
 
 use anyhow::Result;
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 
 use super::{
-    int8,
-    packed::Layout,
+    cpu::int8,
+    ops::{Activation, layer_norm},
+    packed::{Layout, indices},
     params::{Init, Params},
+    sight::{Sight, split_queries},
 };
-
-const NORM_EPSILON: f64 = 1e-5;
 
 /// An affine map whose product may run in a narrower type than its float32 input and output.
 pub enum Linear {
@@ -43,6 +43,12 @@ impl Linear {
         }
     }
 
+    /// `weight` is `[outputs, inputs]`.
+    pub fn unbiased(weight: Tensor, kind: Kind) -> Self {
+        let bias = Tensor::zeros([weight.size()[0]], (Kind::Float, weight.device()));
+        Self::from_parts(weight, bias, kind)
+    }
+
     /// One layer that gives the outputs of several frozen `width`-by-`width` ones side by side.
     pub fn fused(params: &Params, names: &[&str], width: i64) -> Result<Self> {
         Self::joined(params, width, &names.iter().map(|&name| (name, width)).collect::<Vec<_>>())
@@ -61,6 +67,15 @@ impl Linear {
         }
         let weight = if weights.len() == 1 { weights.remove(0) } else { Tensor::cat(&weights, 0) };
         Ok(Self::from_parts(weight, Tensor::cat(&biases, 0), params.matmul_kind()))
+    }
+
+    /// About how many rows cost no more than one, since the time goes into fetching the weights.
+    pub fn free_rows(&self) -> usize {
+        match self {
+            Self::Int8(matrix) => matrix.free_rows(),
+            Self::Float { weight, .. } if weight.device().is_cuda() => 64,
+            Self::Float { .. } => 1,
+        }
     }
 
     /// `[.., inputs]` to `[.., outputs]`.
@@ -87,8 +102,13 @@ impl LayerNorm {
         Ok(Self { weight, bias: params.param("bias", &[width], Init::Constant(0.0))? })
     }
 
+    /// `[T, D]` to `[T, D]`.
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        x.layer_norm(self.weight.size(), Some(&self.weight), Some(&self.bias), NORM_EPSILON, false)
+        layer_norm(x, None, &self.weight, &self.bias)
+    }
+
+    pub fn of_sum(&self, x: &Tensor, residual: &Tensor) -> Tensor {
+        layer_norm(x, Some(residual), &self.weight, &self.bias)
     }
 }
 
@@ -117,7 +137,7 @@ impl TokenTable {
         let stored = table.to_kind(if kind == Kind::Float { kind } else { Kind::BFloat16 });
         let weight = if kind == Kind::BFloat16 { stored.shallow_clone() } else { table };
         let head = match is_tied {
-            true => Linear::from_parts(weight, Tensor::zeros([vocabulary], (Kind::Float, root.device())), kind),
+            true => Linear::unbiased(weight, kind),
             false => Linear::joined(root, width, &[("lm_head", vocabulary)])?,
         };
         Ok((Self(stored), head))
@@ -127,55 +147,6 @@ impl TokenTable {
     pub fn forward(&self, ids: &Tensor) -> Tensor {
         self.0.index_select(0, ids).to_kind(Kind::Float)
     }
-}
-
-/// Layer norm over the last dimension, with no learned scale or shift.
-pub fn normalize(x: &Tensor) -> Tensor {
-    let shape = x.size();
-    x.layer_norm(&shape[shape.len() - 1..], None::<Tensor>, None, NORM_EPSILON, false)
-}
-
-/// The `count` highest of each row of `scores` `[N, columns]`, as (column, score), row after row.
-pub fn top_k(scores: &Tensor, count: usize) -> Result<impl Iterator<Item = (usize, f32)> + use<>> {
-    let (scores, columns) = scores.topk(count as i64, -1, true, true);
-    let scores: Vec<f32> = scores.to_device(Device::Cpu).flatten(0, 1).try_into()?;
-    let columns: Vec<i64> = columns.to_device(Device::Cpu).flatten(0, 1).try_into()?;
-    Ok(columns.into_iter().map(|column| column as usize).zip(scores))
-}
-
-/// Which keys a query may see.
-#[derive(Clone, Copy)]
-pub enum Mask<'a> {
-    All,
-    /// Query `i` sees keys `0..=i`.
-    Causal,
-    /// Added to the scores; broadcasts to `[B, heads, Q, K]`.
-    Bias(&'a Tensor),
-}
-
-/// Multi-head attention: queries `[B, Q, D]` over keys and values side by side, `[B, K, 2D]`, to `[B, Q, D]`.
-pub fn attend(queries: &Tensor, keys_values: &Tensor, heads: i64, mask: Mask) -> Tensor {
-    let queries = queries.unflatten(-1, [heads, -1]).transpose(1, 2);
-    let pair = keys_values.unflatten(-1, [2, heads, -1]).permute([2, 0, 3, 1, 4]).unbind(0);
-    let bias = if let Mask::Bias(bias) = mask { Some(bias) } else { None };
-    let causal = matches!(mask, Mask::Causal);
-    Tensor::scaled_dot_product_attention(&queries, &pair[0], &pair[1], bias, 0.0, causal, None, false)
-        .transpose(1, 2)
-        .flatten(2, 3)
-}
-
-/// Splits fused projections `[.., 3D]` into queries `[.., D]` and keys with values `[.., 2D]`.
-pub fn split_queries(qkv: &Tensor) -> (Tensor, Tensor) {
-    let width = qkv.size()[qkv.dim() - 1] / 3;
-    let mut parts = qkv.split_with_sizes([width, 2 * width], -1);
-    let keys_values = parts.remove(1);
-    (parts.remove(0), keys_values)
-}
-
-/// Attention within each packed sequence: fused projections `[T, 3D]` to `[T, D]`.
-pub fn self_attend(qkv: &Tensor, layout: &Layout, heads: i64, mask: Mask) -> Tensor {
-    let (queries, keys_values) = split_queries(&layout.pad(qkv));
-    layout.unpad(&attend(&queries, &keys_values, heads, mask))
 }
 
 /// The post-norm encoder layer of BART and RoBERTa.
@@ -190,10 +161,21 @@ pub struct EncoderLayer {
 }
 
 impl EncoderLayer {
-    /// `[T, D]` to `[T, D]`.
-    pub fn forward(&self, x: &Tensor, layout: &Layout) -> Tensor {
-        let attended = self_attend(&self.qkv.forward(x), layout, self.heads, Mask::Bias(&layout.bias));
-        let x = self.attention_norm.forward(&(self.attention_out.forward(&attended) + x));
-        self.final_norm.forward(&(self.contract.forward(&self.expand.forward(&x).gelu("none")) + x))
+    /// `[T, D]` to `[T, D]`, where each sequence sees itself.
+    pub fn forward(&self, x: &Tensor, sight: &Sight) -> Tensor {
+        self.finish(x, &sight.attend_fused(&self.qkv.forward(x), self.heads, None))
+    }
+
+    /// `[T, D]` to `[B, D]`: the state of each sequence's first token alone.
+    pub fn forward_first(&self, x: &Tensor, layout: &Layout) -> Tensor {
+        let firsts = indices(layout.starts().iter().copied(), layout.device());
+        let sight = Sight::new((0..layout.lengths().len()).map(|at| (1, layout.span(at).collect())), layout.device());
+        let (queries, keys_values) = split_queries(&self.qkv.forward(x));
+        self.finish(&x.index_select(0, &firsts), &sight.attend(&queries.index_select(0, &firsts), &keys_values, self.heads, None))
+    }
+
+    fn finish(&self, x: &Tensor, attended: &Tensor) -> Tensor {
+        let x = self.attention_norm.of_sum(&self.attention_out.forward(attended), x);
+        self.final_norm.of_sum(&self.contract.forward(&Activation::Gelu.of(&self.expand.forward(&x))), &x)
     }
 }

@@ -9,6 +9,7 @@ use tch::{Kind, Tensor};
 use super::{
     history::{Feed, Generator, History, Pass, Shape},
     layers::{Linear, RmsNorm, TokenTable},
+    ops::Activation,
     packed::floats,
     params::Params,
 };
@@ -166,8 +167,7 @@ impl Llama {
             }
             x += layer.attention_out.forward(&attended);
             let gate_up = layer.gate_up.forward(&layer.mlp_norm.forward(&x)).chunk(2, 1);
-            // SiLU, spelled out: libtorch's own rounds differently where a thread's share ends, which depends on the batch.
-            x += layer.down.forward(&(&gate_up[0] / (gate_up[0].neg().exp_() + 1.0) * &gate_up[1]));
+            x += layer.down.forward(&Activation::Silu.gated(&gate_up[0], &gate_up[1]));
         }
         x
     }

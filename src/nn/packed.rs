@@ -51,6 +51,11 @@ impl Layout {
         &self.lengths
     }
 
+    /// The packed index of each sequence's first token.
+    pub fn starts(&self) -> &[usize] {
+        &self.starts
+    }
+
     pub fn device(&self) -> Device {
         self.bias.device()
     }

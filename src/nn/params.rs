@@ -57,7 +57,7 @@ impl Store {
     }
 
     pub fn root(&self) -> Params<'_> {
-        Params { store: self, prefix: String::new() }
+        Params { store: self, prefix: String::new(), matmul_kind: self.matmul_kind }
     }
 
     /// The parameters that training updates. They share memory with the network's.
@@ -110,11 +110,17 @@ pub fn share(tensors: &Tensors) -> Tensors {
 pub struct Params<'a> {
     store: &'a Store,
     prefix: String,
+    matmul_kind: Kind,
 }
 
 impl Params<'_> {
     pub fn at(&self, name: impl std::fmt::Display) -> Self {
-        Self { store: self.store, prefix: format!("{}{name}.", self.prefix) }
+        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
+    }
+
+    /// For small layers that gain nothing from 8 bits.
+    pub fn unquantized(&self) -> Self {
+        Self { matmul_kind: if self.matmul_kind == Kind::Int8 { Kind::Float } else { self.matmul_kind }, ..self.clone() }
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -126,7 +132,12 @@ impl Params<'_> {
     }
 
     pub fn matmul_kind(&self) -> Kind {
-        self.store.matmul_kind
+        self.matmul_kind
+    }
+
+    /// For products that 16 bits would not speed up enough to be worth their conversions.
+    pub fn int8_or_float(&self) -> Kind {
+        if self.matmul_kind == Kind::Int8 { Kind::Int8 } else { Kind::Float }
     }
 
     pub fn is_trainable(&self) -> bool {

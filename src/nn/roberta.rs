@@ -6,8 +6,9 @@ use tch::{Kind, Tensor};
 
 use super::{
     layers::{EncoderLayer, LayerNorm, Linear},
-    packed::{Packed, pack_tokens},
+    packed::{Packed, indices, pack_tokens},
     params::Params,
+    sight::Sight,
 };
 
 #[derive(Deserialize)]
@@ -74,9 +75,23 @@ impl Roberta {
 
     /// Token sequences to their states, `[T, D]`.
     pub fn forward(&self, sequences: &[impl AsRef<[u32]>]) -> Packed {
+        self.through(&self.layers, sequences)
+    }
+
+    /// `[B, D]`: the state of each sequence's first token, which is all that a classifier reads.
+    pub fn first_states(&self, sequences: &[impl AsRef<[u32]>]) -> Tensor {
+        let Packed { values, layout } = self.through(&self.layers[..self.layers.len().saturating_sub(1)], sequences);
+        match self.layers.last() {
+            Some(last) => last.forward_first(&values, &layout),
+            None => values.index_select(0, &indices(layout.starts().iter().copied(), layout.device())),
+        }
+    }
+
+    fn through(&self, layers: &[EncoderLayer], sequences: &[impl AsRef<[u32]>]) -> Packed {
         let (ids, layout) = pack_tokens(sequences, self.tokens.device());
         let embedded =
             self.norm.forward(&(self.tokens.index_select(0, &ids) + self.positions.index_select(0, &layout.position)));
-        Packed { values: self.layers.iter().fold(embedded, |x, layer| layer.forward(&x, &layout)), layout }
+        let sight = Sight::within(&layout);
+        Packed { values: layers.iter().fold(embedded, |x, layer| layer.forward(&x, &sight)), layout }
     }
 }

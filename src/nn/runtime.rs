@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use anyhow::{Result, ensure};
 use tch::{Cuda, Device, Kind};
 
+pub use super::cpu::threads::release_threads;
+
 /// The value of `--device`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -29,11 +31,13 @@ impl FromStr for DeviceChoice {
     }
 }
 
-/// A device that exists, and the CPU threads to use.
+/// A device that exists, and how to compute on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Runtime {
     pub device: Device,
     pub threads: usize,
+    /// What the weights of the diffusion route and of the meaning model are held in.
+    pub precision: Kind,
 }
 
 impl Runtime {
@@ -53,7 +57,8 @@ impl Runtime {
             }
         };
         let quota = std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(Self { device, threads: threads.unwrap_or_else(|| quota.min(tch::get_num_threads().max(1) as usize)) })
+        let threads = threads.unwrap_or_else(|| quota.min(tch::get_num_threads().max(1) as usize));
+        Ok(Self { device, threads, precision: Kind::Float })
     }
 
     /// Enough tokens to keep the device busy, and few enough that a batch stays short.

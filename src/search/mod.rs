@@ -2,6 +2,7 @@
 //!
 //! Results equal those of `transformers` 4.56.2 with `early_stopping = false`.
 
+mod draft;
 mod penalties;
 #[cfg(test)]
 mod tests;
@@ -9,7 +10,7 @@ mod tests;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub use self::penalties::Penalties;
+pub use self::{draft::draft, penalties::Penalties};
 
 /// Sampling draws among this many of the likeliest tokens.
 const TOP_K: usize = 50;
@@ -147,6 +148,12 @@ impl Search {
             .max()
             .unwrap_or(0);
         config.pool_size() + lowered + (config.beams - config.group_size())
+    }
+
+    /// As [`Self::candidates_needed`], for this step and, with one beam and no penalty but an n-gram ban, the next `steps` too.
+    pub fn candidates_needed_within(&self, steps: usize) -> usize {
+        let longest = self.live.iter().map(Vec::len).max().unwrap_or(0);
+        self.candidates_needed() + if steps > 0 && self.config.penalties.no_repeat_ngram > 0 { longest + steps } else { 0 }
     }
 
     /// False if, at some step, a token beyond the given candidates could have been chosen.

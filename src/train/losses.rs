@@ -22,7 +22,7 @@ use crate::{
         schedule::{Schedule, cosine_sigma},
         solver::Trajectory,
     },
-    engine::{Model, shortlist::Shortlist},
+    engine::Model,
     nn::{
         packed::{Layout, Packed, floats, indices, pack_tokens},
         tokenizer::Tokenizer,
@@ -201,11 +201,9 @@ fn mixture_entropy(
 }
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
-/// The output head computes in `kind`.
 pub fn adapter(
     recipe: &AdapterRecipe,
     model: &Model,
-    kind: Kind,
     batch: &Loaded,
     rng: &mut ChaCha8Rng,
 ) -> Result<Loss> {
@@ -225,10 +223,9 @@ pub fn adapter(
     let scored = indices(batch.rows().flat_map(|row| states.layout.span(row).skip(1)), plans.layout.device());
     let vocabularies: Vec<Vec<u32>> =
         batch.rows().map(|row| [&*batch.source_tokens[row], &batch.target_tokens[row]].concat()).collect();
-    let shortlist = Shortlist::new(decoder.head(), model.config.decoder.shortlist, &vocabularies).narrowed(kind);
-    let column = shortlist.columns();
+    let shortlist = model.head.shortlist(&vocabularies);
     let columns: Vec<Vec<u32>> =
-        batch.target_tokens.iter().map(|tokens| tokens[1..].iter().map(|&id| column(id) as u32).collect()).collect();
+        batch.target_tokens.iter().map(|tokens| tokens[1..].iter().filter_map(|&id| Some(shortlist.column(id)? as u32)).collect()).collect();
     let (columns, layout) = pack_tokens(&columns, plans.layout.device());
     let entropy = shortlist.log_probs(&states.values.index_select(0, &scored), &layout.sequence).nll_loss(&columns);
     Ok(Loss { total: entropy.shallow_clone(), parts: vec![("token", entropy)] })

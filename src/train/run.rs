@@ -23,7 +23,7 @@ use crate::{
         network::Network,
         reader::Reader,
     },
-    engine::Model,
+    engine::{Model, shortlist::Head},
     nn::{
         bart::{Bart, Encoder},
         hub::ModelId,
@@ -76,11 +76,13 @@ impl Prepared<'_> {
             Ok(State { denoiser, adapter, ..State::default() })
         })?;
         let (denoiser, adapter) = (self.trainable(state.denoiser), self.trainable(state.adapter));
+        let reader = Reader::new(&recipe.model, bart, &adapter.root())?;
         let model = &Model {
             config: recipe.model.clone(),
             encoder: self.encoder.clone(),
             network: Network::new(&recipe.model, &denoiser.root(), bart.config.d_model)?,
-            reader: Reader::new(&recipe.model, bart, &adapter.root())?,
+            head: Head::new(reader.decoder.head(), recipe.model.decoder.shortlist, self.kind),
+            reader,
             controllers: Vec::new(),
         };
 
@@ -94,7 +96,7 @@ impl Prepared<'_> {
             name: "adapter",
             recipe: &recipe.optimizer,
             parameters: &adapter,
-            loss: Box::new(|batch, rng| losses::adapter(recipe, model, self.kind, batch, rng)),
+            loss: Box::new(|batch, rng| losses::adapter(recipe, model, batch, rng)),
         }));
         let run = Run {
             options,

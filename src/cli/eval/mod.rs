@@ -10,8 +10,8 @@ use clap::ValueEnum;
 
 use self::{grid::GridArgs, scorer::Scorer};
 use super::{
-    llm::{LlmArgs, Precision},
-    options::{CorpusArgs, ModelArgs, RuntimeArgs, at_least_one},
+    llm::LlmArgs,
+    options::{CorpusArgs, InferenceArgs, ModelArgs, Precision, at_least_one},
 };
 use crate::{
     corpus::{self, Pair},
@@ -66,7 +66,7 @@ pub struct Args {
     #[command(flatten)]
     corpus: CorpusArgs,
     #[command(flatten)]
-    runtime: RuntimeArgs,
+    runtime: InferenceArgs,
     #[command(flatten)]
     models: ModelArgs,
     #[command(flatten, next_help_heading = "Sampling (the defaults are the checkpoint's)")]

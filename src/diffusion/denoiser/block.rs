@@ -7,9 +7,11 @@ use super::Condition;
 use crate::{
     diffusion::config::ModelConfig,
     nn::{
-        layers::{Linear, Mask, attend, normalize, self_attend},
+        layers::Linear,
+        ops::{Activation, adaptive_norm},
         packed::{Layout, indices},
         params::{Init, Params},
+        sight::Sight,
     },
 };
 
@@ -25,14 +27,26 @@ pub struct Block {
     ff_out: Linear,
 }
 
+/// What every block attends over, for one batch.
+pub struct Sights {
+    pub own: Sight,
+    pub source: Sight,
+}
+
+impl Sights {
+    pub fn new(Condition { sources, source_of, layout, .. }: &Condition) -> Self {
+        Self { own: Sight::within(layout), source: Sight::across(layout, &sources.layout, |row| source_of[row]) }
+    }
+}
+
 /// What one block attends with, for one batch.
 pub struct BlockContext {
-    /// `[B, S, 2W]`.
+    /// `[N, 2W]`, for the distinct sources' tokens.
     pub keys_values: Tensor,
-    /// Broadcasts to `[B, heads, L, L]`.
+    /// `[heads, L, L]`.
     pub self_bias: Tensor,
-    /// Broadcasts to `[B, heads, L, S]`.
-    pub cross_bias: Tensor,
+    /// `[heads, L, S]`.
+    pub cross_bias: Option<Tensor>,
 }
 
 impl Block {
@@ -50,46 +64,30 @@ impl Block {
         })
     }
 
-    /// The distinct sources' tokens `[N, W]` to each row's keys and values, `[B, S, 2W]`.
-    pub fn keys_values(&self, source: &Tensor, rows: &SourceRows) -> Tensor {
-        rows.spread(&self.cross_kv.forward(source))
+    /// `[N, W]` to `[N, 2W]`.
+    pub fn keys_values(&self, source: &Tensor) -> Tensor {
+        self.cross_kv.forward(source)
     }
 
     /// `[T, W]` to `[T, W]`. `modulation` `[B, 6, W]` holds a scale and a shift for each of the three norms.
-    pub fn forward(&self, x: Tensor, layout: &Layout, modulation: &Tensor, context: &BlockContext) -> Tensor {
+    pub fn forward(&self, x: Tensor, layout: &Layout, sights: &Sights, modulation: &Tensor, context: &BlockContext) -> Tensor {
+        let BlockContext { keys_values, self_bias, cross_bias } = context;
         let modulation = modulation.unbind(1);
-        let norm = |x: &Tensor, at: usize| {
-            let scale = (&modulation[at] + 1.0).index_select(0, &layout.sequence);
-            modulation[at + 1].index_select(0, &layout.sequence).addcmul(&normalize(x), &scale)
-        };
-        let attended =
-            self_attend(&self.self_qkv.forward(&norm(&x, 0)), layout, self.heads, Mask::Bias(&context.self_bias));
-        let x = self.self_out.forward(&attended) + x;
-        let queries = layout.pad(&self.cross_q.forward(&norm(&x, 2)));
-        let attended = attend(&queries, &context.keys_values, self.heads, Mask::Bias(&context.cross_bias));
-        let x = self.cross_out.forward(&layout.unpad(&attended)) + x;
+        let norm = |x: &Tensor, at: usize| adaptive_norm(x, layout, &(&modulation[at] + 1.0), &modulation[at + 1]);
+        let attended = sights.own.attend_fused(&self.self_qkv.forward(&norm(&x, 0)), self.heads, Some(self_bias));
+        let x = plus(self.self_out.forward(&attended), &x);
+        let queries = self.cross_q.forward(&norm(&x, 2));
+        let attended = sights.source.attend(&queries, keys_values, self.heads, cross_bias.as_ref());
+        let x = plus(self.cross_out.forward(&attended), &x);
         let halves = self.ff_in.forward(&norm(&x, 4)).chunk(2, -1);
-        self.ff_out.forward(&(&halves[0] * halves[1].gelu("none"))) + x
+        plus(self.ff_out.forward(&Activation::Gelu.gated(&halves[1], &halves[0])), &x)
     }
 }
 
-/// Gives each row its source's tokens.
-pub struct SourceRows {
-    pub layout: Layout,
-    /// `[B * S]`.
-    gather: Tensor,
-}
-
-impl SourceRows {
-    pub fn new(condition: &Condition) -> Self {
-        let (layout, tokens) = condition.sources.layout.select(condition.source_of);
-        Self { gather: layout.pad(&tokens.unsqueeze(1)).flatten(0, -1), layout }
-    }
-
-    /// `[N, D]` to `[B, S, D]`.
-    pub fn spread(&self, values: &Tensor) -> Tensor {
-        values.index_select(0, &self.gather).unflatten(0, [-1, self.layout.longest])
-    }
+/// In place, which saves an allocation.
+pub fn plus(mut sum: Tensor, term: &Tensor) -> Tensor {
+    sum += term;
+    sum
 }
 
 /// `[heads, queries, keys]`: the column of `table` `[heads, columns]` that each key-minus-query offset maps to.
@@ -118,7 +116,7 @@ impl DistanceEmbedding {
     /// `time` `[B, W]` and `distance` `[B, 1]` to `[B, W]`.
     pub fn add(&self, time: Tensor, distance: &Tensor) -> Tensor {
         match &self.0 {
-            Some(weight) => time.addcmul(distance, weight),
+            Some(weight) => time + distance * weight,
             None => time,
         }
     }

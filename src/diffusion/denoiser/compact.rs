@@ -7,12 +7,13 @@ use tch::{Kind, Tensor};
 
 use super::{
     Condition, Denoiser, Mixture, Prediction, Predictor,
-    block::{Block, BlockContext, DistanceEmbedding, SourceRows, offset_bias, sinusoids},
+    block::{Block, BlockContext, DistanceEmbedding, Sights, offset_bias, plus, sinusoids},
 };
 use crate::{
     diffusion::config::ModelConfig,
     nn::{
-        layers::{LayerNorm, Linear, normalize},
+        layers::{LayerNorm, Linear},
+        ops::{Activation, normalize, softmax_of_sums},
         packed::{Layout, floats},
         params::{Init, Params},
     },
@@ -44,9 +45,10 @@ pub struct Compact {
     anchors: i64,
     /// `[max_tokens, D]`.
     position_mean: Tensor,
-    /// `[anchors, D]`, and half of each row's squared norm.
-    anchor_mean: Tensor,
-    anchor_energy: Tensor,
+    /// A latent to its dot product with each anchor, less half the anchor's squared norm.
+    anchor_fit: Linear,
+    /// Shares of the anchors to their mean latent.
+    anchor_mean: Linear,
     anchor_log_prior: Tensor,
     anchor_token: Tensor,
     input: Linear,
@@ -60,8 +62,11 @@ pub struct Compact {
     time_modulation: Linear,
     time_scales: Linear,
     layers: Vec<Layer>,
-    anchor_embedding: Tensor,
-    anchor_bias: Tensor,
+    /// Shares of the anchors to their mean embedding; and the same, without passing gradients to the embeddings.
+    anchor_embedding: Linear,
+    fixed_embedding: Option<Linear>,
+    /// A query to each anchor's prior.
+    anchor_prior: Linear,
     anchor_query: Linear,
     anchor_gate: Linear,
     copy_query: Linear,
@@ -74,10 +79,11 @@ pub struct Compact {
 struct Bound {
     layout: Layout,
     distance: Tensor,
-    /// `[B, S, W]` each.
+    sights: Sights,
+    /// `[N, W]` each, for the distinct sources' tokens.
     source: Tensor,
     copy_keys: Tensor,
-    /// `[B, S, D]`: the source's rows without their positions' means.
+    /// `[N, D]`: the source's rows without their positions' means.
     copies: Tensor,
     /// `[T, S]` each.
     copy_energy: Tensor,
@@ -118,14 +124,17 @@ impl Compact {
         let table = |name, deviation| params.param(name, &[max_tokens.max(100), width], Init::Normal(deviation));
         let anchor_mean = params.get(ANCHOR_MEAN, &[anchors, latent])?;
         let anchor_log_prior = params.get(ANCHOR_LOG_PRIOR, &[anchors])?;
+        let embedding = params.param(ANCHOR_EMBEDDING, &[anchors, width], Init::Normal(0.1))?;
+        let anchor_bias = params.param("anchor_bias", &[anchors], Init::Copy(&anchor_log_prior))?;
+        let kind = params.int8_or_float();
 
         Ok(Self {
             width,
             anchors,
             position_mean: params.get(POSITION_MEAN, &[max_tokens, latent])?,
             anchor_token: params.get(ANCHOR_TOKEN, &[anchors])?,
-            anchor_energy: energy(&anchor_mean),
-            anchor_mean,
+            anchor_fit: Linear::from_parts(anchor_mean.shallow_clone(), -energy(&anchor_mean), kind),
+            anchor_mean: Linear::unbiased(anchor_mean.tr(), kind),
             input: linear("input", latent, width)?,
             source: linear("source", latent, width)?,
             source_norm: LayerNorm::new(&params.at("source_norm"), width)?,
@@ -137,8 +146,9 @@ impl Compact {
             time_modulation: Linear::scaled(&params.at("time_modulation"), width, 6 * width, 0.0)?,
             time_scales: Linear::scaled(&params.at("time_scales"), width, 4, 0.0)?,
             layers: (0..depth).map(layer).collect::<Result<_>>()?,
-            anchor_embedding: params.param(ANCHOR_EMBEDDING, &[anchors, width], Init::Normal(0.1))?,
-            anchor_bias: params.param("anchor_bias", &[anchors], Init::Copy(&anchor_log_prior))?,
+            anchor_embedding: Linear::unbiased(embedding.tr(), kind),
+            fixed_embedding: params.is_trainable().then(|| Linear::unbiased(embedding.detach().tr(), kind)),
+            anchor_prior: Linear::from_parts(embedding, anchor_bias, kind),
             anchor_log_prior,
             anchor_query: linear("anchor_query", width, width)?,
             anchor_gate: linear("anchor_gate", width, 1)?,
@@ -150,24 +160,25 @@ impl Compact {
     }
 
     fn prepare(&self, condition: Condition) -> Bound {
-        let rows = SourceRows::new(&condition);
+        let sights = Sights::new(&condition);
         let Condition { sources, layout, distance, .. } = condition;
         let source = self.source_norm.forward(&self.source.forward(&sources.values))
             + self.source_from_end.index_select(0, &sources.layout.position_from_end());
-        let copies = rows.spread(&(&sources.values - self.position_mean.index_select(0, &sources.layout.position)));
+        let copies = &sources.values - self.position_mean.index_select(0, &sources.layout.position);
         let column = |offset: i64| offset.clamp(-REACH, REACH) + REACH;
         let context = |layer: &Layer| BlockContext {
-            keys_values: layer.block.keys_values(&source, &rows),
-            self_bias: &layout.bias + offset_bias(&layer.self_bias, layout.longest, layout.longest, column),
-            cross_bias: &rows.layout.bias + offset_bias(&layer.cross_bias, layout.longest, rows.layout.longest, column),
+            keys_values: layer.block.keys_values(&source),
+            self_bias: offset_bias(&layer.self_bias, layout.longest, layout.longest, column),
+            cross_bias: Some(offset_bias(&layer.cross_bias, layout.longest, sights.source.most_keys() as i64, column)),
         };
         let from_end = layout.position_from_end();
         Bound {
             blocks: self.layers.iter().map(context).collect(),
-            copy_keys: rows.spread(&self.copy_key.forward(&source)),
-            source: rows.spread(&source),
-            copy_energy: energy(&copies).index_select(0, &layout.sequence),
-            copy_bias: (rows.layout.bias.flatten(1, 3) - 2.5).index_select(0, &layout.sequence),
+            copy_keys: self.copy_key.forward(&source),
+            source,
+            copy_energy: sights.source.by_query(&energy(&copies)),
+            copy_bias: sights.source.padding_bias() - 2.5,
+            sights,
             copies,
             centre: self.position_mean.index_select(0, &layout.position),
             positions: self.from_start.index_select(0, &layout.position) + self.from_end.index_select(0, &from_end),
@@ -179,12 +190,10 @@ impl Compact {
     }
 
     fn forward(&self, bound: &Bound, z: &Tensor, sigmas: &[f64]) -> Prediction {
-        let layout = &bound.layout;
-        // `[T, X]` times each row's own `[B, X, Y]`.
-        let by_row = |x: &Tensor, matrices: &Tensor| layout.unpad(&layout.pad(x).matmul(matrices));
+        let (layout, own_source) = (&bound.layout, &bound.sights.source);
         let sigma = floats(sigmas.iter().map(|&sigma| sigma as f32), z.device()).unsqueeze(1);
         let time = self.time.forward(&sinusoids(&sigma.log(), TIME_FREQUENCIES, (-1.0, 0.7), z.device()));
-        let time = self.distance.add(time, &bound.distance).silu();
+        let time = Activation::Silu.of(&self.distance.add(time, &bound.distance));
         let modulation = self.time_modulation.forward(&time).view([-1, 6, self.width]);
         let scales = self.time_scales.forward(&time).index_select(0, &layout.sequence).split(1, -1);
         let [copy_sharpness, copy_offset, anchor_sharpness, skip_scale] = [0, 1, 2, 3].map(|at| &scales[at]);
@@ -192,44 +201,44 @@ impl Compact {
 
         // How well each component explains z.
         let centred = z - &bound.centre;
-        let anchor_fit = centred.linear(&self.anchor_mean, Some(-&self.anchor_energy))
-            * (anchor_sharpness.exp() / (&variance + 2.0));
-        let copy_fit = (by_row(&centred, &bound.copies.transpose(1, 2)) - &bound.copy_energy)
+        let anchor_fit = self.anchor_fit.forward(&centred) * (anchor_sharpness.exp() / (&variance + 2.0));
+        let copy_fit = (own_source.dots(&centred, &bound.copies) - &bound.copy_energy)
             * (copy_sharpness.exp() / (&variance + 2.0))
             + copy_offset * 4.0
             + &bound.copy_bias;
         let split = |mixture: Tensor| (mixture.slice(1, 0, self.anchors, 1), mixture.slice(1, self.anchors, None, 1));
 
         // The network starts from the guess that the likelihoods alone would make.
-        let guess = Tensor::cat(&[anchor_fit.detach() + &self.anchor_log_prior, copy_fit.detach()], -1);
-        let (guess_anchor, guess_copy) = split(guess.softmax(-1, Kind::Float));
+        let (guess_anchor, guess_copy) = split(softmax_of_sums(&[
+            [&anchor_fit.detach(), &self.anchor_log_prior],
+            [&copy_fit.detach(), &copy_fit.zeros_like()],
+        ]));
         let mut x = self.input.forward(&(z / (&variance + 1.0).sqrt()))
             + &bound.positions
-            + guess_anchor.matmul(&self.anchor_embedding) * 2.0
-            + by_row(&guess_copy, &bound.source);
+            + self.anchor_embedding.forward(&guess_anchor) * 2.0
+            + own_source.mix(&guess_copy, &bound.source);
         for (layer, context) in self.layers.iter().zip(&bound.blocks) {
-            x = layer.block.forward(x, layout, &(&modulation + &layer.modulation), context);
+            x = layer.block.forward(x, layout, &bound.sights, &(&modulation + &layer.modulation), context);
         }
         let h = normalize(&x);
 
         let scale = (self.width as f64).powf(-0.5);
-        let anchor_prior =
-            (self.anchor_query.forward(&h) * (4.0 * scale)).linear(&self.anchor_embedding, Some(&self.anchor_bias));
-        let copy_prior = by_row(&(self.copy_query.forward(&h) * (2.0 * scale)), &bound.copy_keys.transpose(1, 2));
-        let probabilities =
-            Tensor::cat(&[anchor_prior + anchor_fit + self.anchor_gate.forward(&h), copy_prior + copy_fit], -1)
-                .softmax(-1, Kind::Float);
+        let anchor_prior = self.anchor_prior.forward(&(self.anchor_query.forward(&h) * (4.0 * scale)));
+        let anchor_prior = plus(anchor_prior, &self.anchor_gate.forward(&h));
+        let copy_prior = own_source.dots(&(self.copy_query.forward(&h) * (2.0 * scale)), &bound.copy_keys);
+        let probabilities = softmax_of_sums(&[[&anchor_prior, &anchor_fit], [&copy_prior, &copy_fit]]);
         let (p_anchor, p_copy) = split(probabilities.detach());
 
         // The residual sees what each token and its neighbours chose.
-        let chosen = p_anchor.matmul(&self.anchor_embedding.detach()) * 2.0 + by_row(&p_copy, &bound.source);
+        let embedding = self.fixed_embedding.as_ref().unwrap_or(&self.anchor_embedding);
+        let chosen = embedding.forward(&p_anchor) * 2.0 + own_source.mix(&p_copy, &bound.source);
         let (left, right) = (chosen.roll([1], [0]) * &bound.has_left, chosen.roll([-1], [0]) * &bound.has_right);
         let window = self.neighbours.forward(&Tensor::cat(&[left, chosen, right], -1));
-        let mixed = bound.centre.addmm(&p_anchor, &self.anchor_mean) + by_row(&p_copy, &bound.copies);
-        let z0 = self.output.forward(&(window.gelu("none") + h)) + mixed;
+        let mixed = plus(plus(self.anchor_mean.forward(&p_anchor), &bound.centre), &own_source.mix(&p_copy, &bound.copies));
+        let z0 = plus(self.output.forward(&(Activation::Gelu.of(&window) + h)), &mixed);
         let skip = skip_scale.exp() * 0.3 / (variance + 0.3);
         let mixture = Mixture { probabilities, anchor_tokens: self.anchor_token.shallow_clone() };
-        Prediction { z0: z0.lerp_tensor(z, &skip), mixture: Some(mixture) }
+        Prediction { z0: plus((z - &z0) * skip, &z0), mixture: Some(mixture) }
     }
 }
 

@@ -5,12 +5,13 @@ use tch::Tensor;
 
 use super::{
     Condition, Denoiser, Prediction, Predictor,
-    block::{Block, BlockContext, DistanceEmbedding, SourceRows, offset_bias, sinusoids},
+    block::{Block, BlockContext, DistanceEmbedding, Sights, offset_bias, sinusoids},
 };
 use crate::{
     diffusion::{config::ModelConfig, schedule::cosine_progress},
     nn::{
         layers::{LayerNorm, Linear},
+        ops::Activation,
         packed::floats,
         params::{Init, Params},
         t5,
@@ -70,14 +71,14 @@ impl Paper {
 
 impl Denoiser for Paper {
     fn bind(&self, condition: Condition) -> Predictor<'_> {
-        let rows = SourceRows::new(&condition);
+        let sights = Sights::new(&condition);
         let Condition { sources, layout, distance, .. } = condition;
         let source = self.source.forward(&sources.values);
-        let self_bias = &layout.bias + offset_bias(&self.relative_bias, layout.longest, layout.longest, t5_bucket);
+        let self_bias = offset_bias(&self.relative_bias, layout.longest, layout.longest, t5_bucket);
         let context = |(block, _): &(Block, Linear)| BlockContext {
-            keys_values: block.keys_values(&source, &rows),
+            keys_values: block.keys_values(&source),
             self_bias: self_bias.shallow_clone(),
-            cross_bias: rows.layout.bias.shallow_clone(),
+            cross_bias: None,
         };
         let contexts: Vec<BlockContext> = self.blocks.iter().map(context).collect();
         Box::new(move |z, sigmas| {
@@ -85,12 +86,13 @@ impl Denoiser for Paper {
                 |value: fn(f64) -> f64| floats(sigmas.iter().map(|&s| value(s) as f32), z.device()).unsqueeze(1);
             let time =
                 sinusoids(&per_row(|sigma| 1000.0 * cosine_progress(sigma)), self.width / 2, (-4.0, 0.0), z.device());
-            let time = self.time_out.forward(&self.distance.add(self.time_in.forward(&time), &distance).silu()).silu();
+            let time = Activation::Silu.of(&self.distance.add(self.time_in.forward(&time), &distance));
+            let time = Activation::Silu.of(&self.time_out.forward(&time));
             // The network sees the variance-preserving form of z.
             let scaled = z / per_row(|sigma| sigma.hypot(1.0)).index_select(0, &layout.sequence);
             let mut x = self.input.forward(&scaled) + self.positions.index_select(0, &layout.position);
             for ((block, modulation), context) in self.blocks.iter().zip(&contexts) {
-                x = block.forward(x, &layout, &modulation.forward(&time).view([-1, 6, self.width]), context);
+                x = block.forward(x, &layout, &sights, &modulation.forward(&time).view([-1, 6, self.width]), context);
             }
             Prediction { z0: self.output.forward(&self.final_norm.forward(&x)), mixture: None }
         })

@@ -14,7 +14,8 @@ use crate::{
     batching::{Batch, Cost, Costed, Stepper},
     nn::{
         history::{Feed, Generator, History, Pass},
-        layers::top_k,
+        ops::top_k,
+        runtime::release_threads,
     },
     search::{Candidate, Search},
 };
@@ -114,7 +115,7 @@ impl Stepper for Writer {
         let needed = running.iter().map(|running| running.job.search.candidates_needed()).max().unwrap_or(1);
         let needed = needed.min(log_probs.size()[1] as usize);
         let candidates: Vec<Candidate> =
-            top_k(&log_probs, needed)?.map(|(token, log_prob)| Candidate { token: token as u32, log_prob }).collect();
+            top_k(&log_probs, needed)?.into_iter().map(|(token, log_prob)| Candidate { token: token as u32, log_prob }).collect();
         let (mut lists, mut outputs) = (candidates.chunks(needed), Vec::new());
         for Running { job: Job { search, .. }, own, parents, .. } in running {
             let own_lists: Vec<&[Candidate]> = lists.by_ref().take(search.live().len()).collect();
@@ -124,5 +125,9 @@ impl Stepper for Writer {
         }
         batch.finish_stage(stage);
         Ok(outputs)
+    }
+
+    fn rest(&mut self) {
+        release_threads();
     }
 }

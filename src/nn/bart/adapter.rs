@@ -60,7 +60,7 @@ impl<'a> LayerParams<'a> {
 }
 
 pub(super) struct Projection {
-    base: Linear,
+    pub base: Linear,
     /// While training: `[rank, inputs]` and `[outputs, rank]` for each fused part.
     unmerged: Vec<(Tensor, Tensor)>,
 }

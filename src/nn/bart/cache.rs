@@ -1,57 +1,46 @@
-//! What the decoder remembers between steps.
-//!
-//! A *row* is one memory to attend to; a *beam* is one sequence being written for a row. Both sit
-//! in slots of buffers that are allocated once, and only slots whose occupant changes are copied.
+//! What the decoder attends to, and what it remembers between steps.
 
 use tch::Tensor;
 
-use crate::nn::packed::indices;
+use crate::nn::packed::Packed;
 
-/// Slot `to` takes over the contents of slot `from`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    pub from: usize,
-    pub to: usize,
+/// What each row attends to. Rows may share states, whose keys are then computed once.
+pub struct Memory {
+    /// `[N, D]`.
+    pub states: Tensor,
+    /// Each row's indices into `states`.
+    pub rows: Vec<Vec<usize>>,
+    /// `[rows, D]`, added to every input of a row.
+    pub steering: Option<Tensor>,
 }
 
-pub struct Cache {
-    /// For each layer, the beams' own keys and values: `[beam slots, positions, 2D]`.
-    pub(super) own: Vec<Tensor>,
-    /// For each layer, the memories' keys and values: `[rows, M, 2D]`.
-    pub(super) cross: Vec<Tensor>,
-    /// `[rows, 1, 1, M]`.
-    pub(super) memory_bias: Tensor,
-    /// `[rows, D]`.
-    pub(super) steering: Option<Tensor>,
-    /// Positions filled so far.
-    pub(super) length: i64,
-}
-
-impl Cache {
-    /// Applies the moves all at once, as if each read came before any write.
-    pub fn move_beams(&mut self, moves: &[Move]) {
-        apply(self.own.iter().map(|buffer| buffer.narrow(1, 0, self.length)), moves);
-    }
-
-    /// Applies the moves, then keeps the first `count` rows.
-    pub fn move_rows(&mut self, moves: &[Move], count: usize) {
-        apply(self.row_buffers().map(|buffer| buffer.shallow_clone()), moves);
-        for buffer in self.row_buffers() {
-            *buffer = buffer.narrow(0, 0, count as i64);
-        }
-    }
-
-    fn row_buffers(&mut self) -> impl Iterator<Item = &mut Tensor> {
-        self.cross.iter_mut().chain([&mut self.memory_bias]).chain(&mut self.steering)
+impl From<Packed> for Memory {
+    /// One row for each sequence.
+    fn from(states: Packed) -> Self {
+        let rows = (0..states.layout.lengths().len()).map(|row| states.layout.span(row).collect()).collect();
+        Self { states: states.values, rows, steering: None }
     }
 }
 
-fn apply(buffers: impl Iterator<Item = Tensor>, moves: &[Move]) {
-    let mut buffers = buffers.peekable();
-    let Some(device) = buffers.peek().filter(|_| !moves.is_empty()).map(Tensor::device) else { return };
-    let (from, to) = (indices(moves.iter().map(|m| m.from), device), indices(moves.iter().map(|m| m.to), device));
-    for mut buffer in buffers {
-        let moved = buffer.index_select(0, &from);
-        let _ = buffer.index_copy_(0, &to, &moved);
+/// Keys and values, allocated once. A sequence is a list of slots, so a beam that forks or ends costs no copy.
+pub struct Cache<'a> {
+    pub(super) memory: &'a Memory,
+    /// For each layer, those of the written tokens, `[slots, 2D]`, and those of the memory, `[N, 2D]`.
+    pub(super) layers: Vec<[Tensor; 2]>,
+}
+
+/// One sequence's new tokens.
+pub struct Feed {
+    /// Of the memory.
+    pub row: usize,
+    pub tokens: Vec<u32>,
+    /// Where each token of the whole sequence is kept. The new ones are last.
+    pub slots: Vec<usize>,
+}
+
+impl Feed {
+    /// The new tokens' places in the sequence.
+    pub(super) fn positions(&self) -> std::ops::Range<usize> {
+        self.slots.len() - self.tokens.len()..self.slots.len()
     }
 }

@@ -4,48 +4,17 @@ use anyhow::Result;
 use tch::{Kind, Tensor};
 
 use super::{
-    Adapter, Cache, Config, Embeddings,
+    Adapter, Cache, Config, Embeddings, Feed, Memory,
     adapter::{LayerParams, Projection},
 };
 use crate::nn::{
     history::{History, Pass},
-    layers::{LayerNorm, Mask, attend, self_attend, split_queries},
-    packed::{Layout, Packed, indices, pack_tokens},
+    layers::LayerNorm,
+    ops::Activation,
+    packed::{Packed, indices, pack_tokens},
     params::Params,
+    sight::{Sight, split_queries},
 };
-
-/// What each row attends to. Rows may share states, whose keys are then computed once.
-pub struct Memory {
-    /// `[N, D]`.
-    states: Tensor,
-    /// `[rows * M]`: the padded rows, as indices into `states`.
-    gather: Tensor,
-    layout: Layout,
-    /// `[rows, D]`, added to every input of a row.
-    steering: Option<Tensor>,
-}
-
-impl Memory {
-    /// Each of `rows` lists indices into `states`, `[N, D]`.
-    pub fn new(states: Tensor, rows: Vec<Vec<usize>>, steering: Option<Tensor>) -> Self {
-        let layout = Layout::new(rows.iter().map(Vec::len).collect(), states.device());
-        let gather = layout.pad(&indices(rows.into_iter().flatten(), states.device()).unsqueeze(1)).flatten(0, -1);
-        Self { states, gather, layout, steering }
-    }
-
-    /// `[rows, M, 2D]`.
-    fn keys_values(&self, layer: &Layer) -> Tensor {
-        layer.cross_kv.forward(&self.states).index_select(0, &self.gather).unflatten(0, [-1, self.layout.longest])
-    }
-}
-
-impl From<Packed> for Memory {
-    /// One row for each sequence.
-    fn from(states: Packed) -> Self {
-        let rows = (0..states.layout.lengths().len()).map(|row| states.layout.span(row).collect()).collect();
-        Self::new(states.values, rows, None)
-    }
-}
 
 struct Layer {
     self_qkv: Projection,
@@ -79,9 +48,9 @@ impl Layer {
 
     /// `[T, D]` to `[T, D]`. `own` attends with fused projections `[T, 3D]`, `cross` with queries `[T, D]`.
     fn forward(&self, x: &Tensor, own: impl FnOnce(Tensor) -> Tensor, cross: impl FnOnce(Tensor) -> Tensor) -> Tensor {
-        let x = self.self_norm.forward(&(self.self_out.forward(&own(self.self_qkv.forward(x))) + x));
-        let x = self.cross_norm.forward(&(self.cross_out.forward(&cross(self.cross_q.forward(&x))) + x));
-        self.final_norm.forward(&(self.fc2.forward(&self.fc1.forward(&x).gelu("none")) + x))
+        let x = self.self_norm.of_sum(&self.self_out.forward(&own(self.self_qkv.forward(x))), x);
+        let x = self.cross_norm.of_sum(&self.cross_out.forward(&cross(self.cross_q.forward(&x))), &x);
+        self.final_norm.of_sum(&self.fc2.forward(&Activation::Gelu.of(&self.fc1.forward(&x))), &x)
     }
 }
 
@@ -122,12 +91,11 @@ impl Decoder {
         if let Some(steering) = &memory.steering {
             x += steering.index_select(0, &layout.sequence);
         }
+        let own = Sight::within(&layout).causal();
+        let cross = Sight::new(layout.lengths().iter().copied().zip(memory.rows.iter().cloned()), layout.device());
         for layer in &self.layers {
-            let cross = |queries: Tensor| {
-                let mask = Mask::Bias(&memory.layout.bias);
-                layout.unpad(&attend(&layout.pad(&queries), &memory.keys_values(layer), heads, mask))
-            };
-            x = layer.forward(&x, |qkv| self_attend(&qkv, &layout, heads, Mask::Causal), cross);
+            let attend_memory = |queries| cross.attend(&queries, &layer.cross_kv.forward(&memory.states), heads, None);
+            x = layer.forward(&x, |qkv| own.attend_fused(&qkv, heads, None), attend_memory);
         }
         Packed { values: x, layout }
     }
@@ -153,85 +121,37 @@ impl Decoder {
         x
     }
 
-    /// Computes the memory's keys, and makes room for `beams` sequences of `positions` tokens.
-    pub fn start(&self, memory: &Memory, beams: usize, positions: usize) -> Cache {
-        let shape = [beams as i64, positions as i64, 2 * self.config.d_model];
-        Cache {
-            own: self.layers.iter().map(|_| Tensor::empty(shape, (Kind::Float, self.head().device()))).collect(),
-            cross: self.layers.iter().map(|layer| memory.keys_values(layer)).collect(),
-            memory_bias: memory.layout.bias.copy(),
-            steering: memory.steering.as_ref().map(Tensor::copy),
-            length: 0,
-        }
+    /// About how many tokens a step takes in the time of one.
+    pub fn free_rows(&self) -> usize {
+        self.layers.first().map_or(1, |layer| layer.fc1.base.free_rows())
     }
 
-    /// Feeds each beam its next tokens, and returns the last one's state, `[beams, D]`.
-    ///
-    /// `rows` gives the row slot of the beam in each beam slot. `tokens` holds equally many for
-    /// each beam: any number in the first step, then one.
-    pub fn step(&self, tokens: &[u32], rows: &[usize], cache: &mut Cache) -> Tensor {
-        let (device, heads, width) = (self.head().device(), self.config.decoder_attention_heads, self.config.d_model);
-        let (beams, fresh, past) = (rows.len() as i64, tokens.len() / rows.len(), cache.length);
-        let ids = indices(tokens.iter().map(|&id| id as usize), device);
-        let positions = indices((0..tokens.len()).map(|at| past as usize + at % fresh), device);
-        let token_rows: Vec<usize> = rows.iter().flat_map(|&row| std::iter::repeat_n(row, fresh)).collect();
-        let mut x = self.embeddings.forward(&ids, &positions);
-        if let Some(steering) = &cache.steering {
-            x += steering.index_select(0, &indices(token_rows.iter().copied(), device));
+    /// Computes the memory's keys, and makes room for `slots` tokens.
+    pub fn start<'a>(&self, memory: &'a Memory, slots: usize) -> Cache<'a> {
+        let own = || Tensor::empty([slots as i64, 2 * self.config.d_model], (Kind::Float, self.head().device()));
+        Cache { memory, layers: self.layers.iter().map(|layer| [own(), layer.cross_kv.forward(&memory.states)]).collect() }
+    }
+
+    /// The states `[T, D]` of the feeds' new tokens.
+    pub fn step(&self, feeds: &[Feed], cache: &mut Cache) -> Tensor {
+        let (device, heads, memory) = (self.head().device(), self.config.decoder_attention_heads, cache.memory);
+        let ids = indices(feeds.iter().flat_map(|feed| &feed.tokens).map(|&id| id as usize), device);
+        let mut x = self.embeddings.forward(&ids, &indices(feeds.iter().flat_map(Feed::positions), device));
+        if let Some(steering) = &memory.steering {
+            x += steering.index_select(0, &indices(feeds.iter().flat_map(|feed| feed.positions().map(|_| feed.row)), device));
         }
-        let seating = Seating::new(&token_rows, device);
-        let fresh = fresh as i64;
-        for (layer, (own, cross)) in self.layers.iter().zip(cache.own.iter().zip(&cache.cross)) {
+        let slots = indices(feeds.iter().flat_map(|feed| &feed.slots[feed.positions()]).copied(), device);
+        let own = Sight::new(feeds.iter().map(|feed| (feed.tokens.len(), feed.slots.clone())), device).causal();
+        let rows = feeds.chunk_by(|a, b| a.row == b.row);
+        let tokens = |beams: &[Feed]| beams.iter().map(|feed| feed.tokens.len()).sum();
+        let cross = Sight::new(rows.map(|beams| (tokens(beams), memory.rows[beams[0].row].clone())), device);
+        for (layer, [written, remembered]) in self.layers.iter().zip(&mut cache.layers) {
             let attend_own = |qkv: Tensor| {
-                let (queries, keys_values) = split_queries(&qkv.view([beams, fresh, -1]));
-                let own = own.narrow(0, 0, beams);
-                own.narrow(1, past, fresh).copy_(&keys_values);
-                let mask = if past == 0 { Mask::Causal } else { Mask::All };
-                attend(&queries, &own.narrow(1, 0, past + fresh), heads, mask).reshape([-1, width])
+                let (queries, keys_values) = split_queries(&qkv);
+                own.attend(&queries, &written.index_copy_(0, &slots, &keys_values), heads, None)
             };
-            let attend_memory = |queries: Tensor| {
-                seating.unseat(&attend(&seating.seat(&queries), cross, heads, Mask::Bias(&cache.memory_bias)))
-            };
-            x = layer.forward(&x, attend_own, attend_memory);
+            x = layer.forward(&x, attend_own, |queries| cross.attend(&queries, remembered, heads, None));
         }
-        cache.length += fresh;
-        x.view([beams, fresh, width]).select(1, fresh - 1)
-    }
-}
-
-/// Groups queries by row, so that a row's beams share one copy of its memory.
-struct Seating {
-    rows: i64,
-    /// `[rows * Q]`: the query in each seat. A spare seat holds query 0.
-    occupants: Tensor,
-    /// `[T]`: each query's seat.
-    seats: Tensor,
-}
-
-impl Seating {
-    fn new(query_rows: &[usize], device: tch::Device) -> Self {
-        let mut counts = vec![0; query_rows.iter().max().map_or(0, |last| last + 1)];
-        let mut places = Vec::with_capacity(query_rows.len());
-        for &row in query_rows {
-            places.push(counts[row]);
-            counts[row] += 1;
-        }
-        let per_row = counts.iter().copied().max().unwrap_or(0);
-        let seats: Vec<usize> = query_rows.iter().zip(places).map(|(row, place)| row * per_row + place).collect();
-        let mut occupants = vec![0; counts.len() * per_row];
-        for (query, &seat) in seats.iter().enumerate() {
-            occupants[seat] = query;
-        }
-        Self { rows: counts.len() as i64, occupants: indices(occupants, device), seats: indices(seats, device) }
-    }
-
-    /// `[T, D]` to `[rows, Q, D]`.
-    fn seat(&self, queries: &Tensor) -> Tensor {
-        queries.index_select(0, &self.occupants).unflatten(0, [self.rows, -1])
-    }
-
-    /// `[rows, Q, D]` to `[T, D]`.
-    fn unseat(&self, attended: &Tensor) -> Tensor {
-        attended.flatten(0, 1).index_select(0, &self.seats)
+        x
     }
 }

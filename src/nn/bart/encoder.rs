@@ -8,6 +8,7 @@ use crate::nn::{
     layers::{EncoderLayer, LayerNorm, Linear},
     packed::{Packed, pack_tokens},
     params::Params,
+    sight::Sight,
 };
 
 pub struct Encoder {
@@ -38,7 +39,8 @@ impl Encoder {
     pub fn forward(&self, sequences: &[impl AsRef<[u32]>]) -> Packed {
         let (ids, layout) = pack_tokens(sequences, self.embeddings.tokens.device());
         let embedded = self.embeddings.forward(&ids, &layout.position);
-        let values = self.layers.iter().fold(embedded, |x, layer| layer.forward(&x, &layout));
+        let sight = Sight::within(&layout);
+        let values = self.layers.iter().fold(embedded, |x, layer| layer.forward(&x, &sight));
         Packed { values, layout }
     }
 }

@@ -12,8 +12,8 @@ use tch::{Device, Kind, Tensor};
 
 pub use self::{
     adapter::Adapter,
-    cache::{Cache, Move},
-    decoder::{Decoder, Memory},
+    cache::{Cache, Feed, Memory},
+    decoder::Decoder,
     encoder::Encoder,
     generator::BartGenerator,
 };
@@ -106,6 +106,6 @@ impl Embeddings {
 
     /// Ids `[T]` at positions `[T]` to `[T, D]`.
     fn forward(&self, ids: &Tensor, positions: &Tensor) -> Tensor {
-        self.norm.forward(&(self.tokens.index_select(0, ids) + self.positions.index_select(0, positions)))
+        self.norm.of_sum(&self.tokens.index_select(0, ids), &self.positions.index_select(0, positions))
     }
 }

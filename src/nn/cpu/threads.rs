@@ -1,7 +1,7 @@
 //! Runs our own loops on libtorch's threads. A second pool would fight those for the cores, since they spin while idle.
 
 use std::{
-    ffi::{c_uint, c_void},
+    ffi::{c_int, c_uint, c_void},
     sync::{
         LazyLock,
         atomic::{AtomicUsize, Ordering},
@@ -35,4 +35,26 @@ pub fn parallel_for(tasks: usize, run: &(dyn Fn(usize) + Sync)) {
     let mut shared = Loop { next: AtomicUsize::new(0), tasks, run };
     // SAFETY: `take_tasks` is given the type that it expects.
     unsafe { parallel(take_tasks, (&raw mut shared).cast(), threads as c_uint, 0) }
+}
+
+/// As [`parallel_for`], for many small items that each touch about `cost` floats.
+pub fn parallel_chunks(items: usize, cost: usize, run: impl Fn(usize) + Sync) {
+    /// Less than this takes about as long as waking a thread.
+    const TASK_COST: usize = 1 << 14;
+    let chunk = TASK_COST.div_ceil(cost.max(1));
+    parallel_for(items.div_ceil(chunk), &|task| (task * chunk..items.min((task + 1) * chunk)).for_each(&run));
+}
+
+/// Ends the threads that work for the calling one, until it next needs them.
+///
+/// Each thread that computes has its own. Once there are more of them than cores, even idle ones, OpenMP stops spinning
+/// between loops, and waking a thread can take longer than a small loop.
+pub fn release_threads() {
+    const SOFT: c_int = 1;
+    static PAUSE: LazyLock<Option<unsafe extern "C" fn(c_int) -> c_int>> = LazyLock::new(|| {
+        // SAFETY: OpenMP 5 gives the symbol this signature, and a null becomes `None`.
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"omp_pause_resource_all".as_ptr())) }
+    });
+    // SAFETY: it refuses to act inside a parallel loop.
+    PAUSE.map(|pause| unsafe { pause(SOFT) });
 }

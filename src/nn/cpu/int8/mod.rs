@@ -5,10 +5,11 @@
 
 mod kernels;
 
-use tch::{Device, Kind, Tensor};
+use pulp::{Arch, Simd, with_simd};
+use tch::Tensor;
 
-use self::kernels::{Kernel, Tile};
-use super::threads::parallel_for;
+use self::kernels::{Kernel, MAX_ROWS, Tile};
+use super::{Disjoint, Floats, output, prefetch, threads::{parallel_chunks, parallel_for}};
 
 /// Inputs that share a scale.
 const BLOCK: usize = 64;
@@ -18,6 +19,8 @@ const PANEL: usize = 32;
 const BAND: usize = 96;
 /// The weights in a thread's unit of work.
 const TASK_WEIGHTS: usize = 1 << 17;
+/// Even a small matrix is cut into this many units.
+const MIN_TASKS: usize = 8;
 
 /// Four consecutive weights of each of a panel's outputs, plus 128.
 #[derive(Clone, Copy)]
@@ -44,28 +47,12 @@ pub struct Matrix {
     kernel: Kernel,
 }
 
-/// A buffer whose parts are written by different threads.
-struct Disjoint<T>(*mut T);
-
-// SAFETY: each user gives its tasks parts that do not overlap.
-unsafe impl<T: Send> Sync for Disjoint<T> {}
-
-impl<T> Disjoint<T> {
-    /// # Safety
-    /// The part must lie in the buffer, and no other task may use it.
-    #[expect(clippy::mut_from_ref)]
-    unsafe fn part(&self, start: usize, length: usize) -> &mut [T] {
-        // SAFETY: the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.0.add(start), length) }
-    }
-}
-
 impl Matrix {
     /// `weight` is `[outputs, inputs]` and `bias` is `[outputs]`.
     pub fn new(weight: &Tensor, bias: &Tensor) -> Self {
         let (weight, bias) = (Floats::new(weight), Floats::new(bias));
-        let outputs = bias.values().len();
-        let (weight, inputs) = (weight.values(), weight.values().len() / outputs);
+        let (outputs, inputs) = (weight.rows, weight.width);
+        assert_eq!(bias.width, outputs);
         let (depth, kernel) = (inputs.next_multiple_of(BLOCK) / 4, Kernel::best());
         let (mut quads, mut scales) =
             (vec![Quad([[128; 4]; PANEL]); outputs.div_ceil(PANEL) * depth], vec![0.0; outputs]);
@@ -76,14 +63,14 @@ impl Matrix {
             let (quads, scales) =
                 unsafe { (all_quads.part(panel * depth, depth), all_scales.part(panel * PANEL, count)) };
             let mut values = vec![0; 4 * depth];
-            for (column, (row, scale)) in weight[panel * PANEL * inputs..].chunks(inputs).zip(scales).enumerate() {
-                *scale = kernel.quantize(row, &mut values).0;
+            for (column, scale) in scales.iter_mut().enumerate() {
+                *scale = kernel.quantize(weight.row(panel * PANEL + column), &mut values).0;
                 for (quad, four) in quads.iter_mut().zip(values.as_chunks::<4>().0) {
                     quad.0[column] = four.map(|value| value as u8 ^ 128);
                 }
             }
         });
-        Self { quads, scales, bias: bias.values().to_vec(), inputs, kernel }
+        Self { quads, scales, bias: bias.row(0).to_vec(), inputs, kernel }
     }
 
     /// `[.., inputs]` to `[.., outputs]`.
@@ -91,19 +78,18 @@ impl Matrix {
         let (mut shape, outputs) = (x.size(), self.bias.len());
         assert_eq!(shape.pop(), Some(self.inputs as i64), "the input's width is not the layer's");
         shape.push(outputs as i64);
-        let (blocks, width) = (self.quantize(Floats::new(x).values()), self.inputs.div_ceil(BLOCK));
-        let y = Tensor::empty(shape, (Kind::Float, Device::Cpu));
-        let results = Disjoint(y.data_ptr().cast::<f32>());
+        let (blocks, width) = (self.quantize(&Floats::new(x)), self.inputs.div_ceil(BLOCK));
+        let (y, results) = output(blocks.len() / width, outputs);
 
         let (rows, depth, panels) = (blocks.len() / width, width * BLOCK / 4, outputs.div_ceil(PANEL));
-        let panels_a_task = (TASK_WEIGHTS / (depth * 4 * PANEL)).max(1);
+        let panels_a_task = (TASK_WEIGHTS / (depth * 4 * PANEL)).min(panels / MIN_TASKS).max(1);
         let tasks_a_band = panels.div_ceil(panels_a_task);
         parallel_for(rows.div_ceil(BAND) * tasks_a_band, &|task| {
             let (first_row, first_panel) = (task / tasks_a_band * BAND, task % tasks_a_band * panels_a_task);
             let band = &blocks[first_row * width..rows.min(first_row + BAND) * width];
             let tiles = (band.len() / width).div_ceil(self.kernel.rows());
             let tile_rows = (band.len() / width).div_ceil(tiles);
-            let mut sums = [[0.0; PANEL]; kernels::MAX_ROWS];
+            let mut sums = [[0.0; PANEL]; MAX_ROWS];
             for panel in first_panel..panels.min(first_panel + panels_a_task) {
                 let (quads, columns) =
                     (&self.quads[panel * depth..][..depth], panel * PANEL..outputs.min((panel + 1) * PANEL));
@@ -111,53 +97,56 @@ impl Matrix {
                     // The tiles share the work of fetching the next panel from memory.
                     let pace = size_of::<Quad>() / tiles;
                     let ahead = quads.as_ptr_range().end.cast::<u8>().wrapping_add(index * pace * depth);
-                    let sums = &mut sums[..blocks.len() / width];
-                    self.kernel.multiply(&Tile { quads, blocks, ahead, pace }, sums);
-                    for (row, sums) in (first_row + index * tile_rows..).zip(sums) {
+                    let (sums, first_row) = (&mut sums[..blocks.len() / width], first_row + index * tile_rows);
+                    let mut targets: [&mut [f32]; MAX_ROWS] = Default::default();
+                    for (row, target) in (first_row..).zip(&mut targets[..sums.len()]) {
                         // SAFETY: `y` is `[rows, outputs]`, and no other task has these rows of this panel.
-                        let results = unsafe { results.part(row * outputs + columns.start, columns.len()) };
-                        scale_and_shift(sums, &self.scales[columns.clone()], &self.bias[columns.clone()], results);
+                        *target = unsafe { results.part(row * outputs + columns.start, columns.len()) };
+                        prefetch(target.as_ptr(), PANEL);
                     }
+                    self.kernel.multiply(&Tile { quads, blocks, ahead, pace }, sums);
+                    scale_and_shift(sums, &self.scales[columns.clone()], &self.bias[columns.clone()], &mut targets);
                 }
             }
         });
-        y
+        if shape.len() == 2 { y } else { y.view(&*shape) }
     }
 
     /// Each row's blocks, row after row.
-    fn quantize(&self, x: &[f32]) -> Vec<Block> {
-        let block = |part: &[f32]| {
-            let mut values = [0; BLOCK];
-            let (scale, sum) = self.kernel.quantize(part, &mut values);
-            Block { values, scale, offset: -128 * sum }
-        };
-        let mut blocks = Vec::with_capacity(x.len() / self.inputs * self.inputs.div_ceil(BLOCK));
-        blocks.extend(x.chunks(self.inputs).flat_map(|row| row.chunks(BLOCK)).map(block));
+    fn quantize(&self, x: &Floats) -> Vec<Block> {
+        let width = self.inputs.div_ceil(BLOCK);
+        let mut blocks = vec![Block { values: [0; BLOCK], scale: 0.0, offset: 0 }; x.rows * width];
+        let all_blocks = Disjoint(blocks.as_mut_ptr());
+        parallel_chunks(x.rows, self.inputs, |row| {
+            // SAFETY: these are this row's alone.
+            self.kernel.quantize_row(x.row(row), unsafe { all_blocks.part(row * width, width) });
+        });
         blocks
     }
-}
 
-/// Kept apart, so that the compiler knows that the slices do not overlap, and vectorises it.
-#[inline(never)]
-fn scale_and_shift(sums: &[f32], scales: &[f32], bias: &[f32], results: &mut [f32]) {
-    for (((result, sum), scale), bias) in results.iter_mut().zip(sums).zip(scales).zip(bias) {
-        *result = sum * scale + bias;
+    /// About how many rows can be multiplied in the time that the weights take to arrive from memory.
+    pub fn free_rows(&self) -> usize {
+        self.kernel.free_rows()
     }
 }
 
-/// A tensor that can be read as a slice.
-struct Floats(Tensor);
-
-impl Floats {
-    fn new(tensor: &Tensor) -> Self {
-        Self(tensor.to_device(Device::Cpu).to_kind(Kind::Float).contiguous())
-    }
-
-    fn values(&self) -> &[f32] {
-        match self.0.numel() {
-            0 => &[],
-            // SAFETY: the tensor is contiguous float32 on the CPU, and lives as long as the slice.
-            count => unsafe { std::slice::from_raw_parts(self.0.data_ptr().cast(), count) },
+#[with_simd(scale_and_shift = Arch::new())]
+#[inline(always)]
+fn scale_and_shift_with<S: Simd>(_simd: S, sums: &[[f32; PANEL]], scales: &[f32], bias: &[f32], targets: &mut [&mut [f32]]) {
+    for (sums, target) in sums.iter().zip(targets) {
+        // A whole panel's length is known to the compiler.
+        if let (Some(scales), Some(bias), Some(target)) =
+            (scales.first_chunk::<PANEL>(), bias.first_chunk::<PANEL>(), target.first_chunk_mut::<PANEL>())
+        {
+            let mut results = *sums;
+            for at in 0..PANEL {
+                results[at] = results[at] * scales[at] + bias[at];
+            }
+            *target = results;
+        } else {
+            for (at, result) in target.iter_mut().enumerate() {
+                *result = sums[at] * scales[at] + bias[at];
+            }
         }
     }
 }
@@ -167,15 +156,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::{assert_close, seeded};
-
-    /// Values from -1 to 1 that follow no pattern.
-    fn values(rows: i64, columns: i64) -> Tensor {
-        (Tensor::arange(rows * columns, (Kind::Double, Device::Cpu)).square() + 1)
-            .sin()
-            .to_kind(Kind::Float)
-            .view([rows, columns])
-    }
+    use crate::testing::{assert_close, patternless as values, seeded};
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 24, ..seeded() })]

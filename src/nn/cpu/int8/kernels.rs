@@ -64,6 +64,29 @@ impl Kernel {
         }
     }
 
+    /// Quantises each block of a row on its own.
+    pub fn quantize_row(self, row: &[f32], blocks: &mut [Block]) {
+        match self.0 {
+            Instructions::Portable => quantize_row(row, blocks),
+            // SAFETY: the CPU has these instructions.
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2 => unsafe { x86::quantize_row_avx2(row, blocks) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512Vnni => unsafe { x86::quantize_row_avx512(row, blocks) },
+        }
+    }
+
+    pub fn free_rows(self) -> usize {
+        match self.0 {
+            Instructions::Portable => 1,
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx2 => 4,
+            #[cfg(target_arch = "x86_64")]
+            Instructions::Avx512Vnni => { static F: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| std::env::var("FREE").map_or(12, |v| v.parse().unwrap())); *F } // TUNE
+        }
+    }
+
     /// Sets `sums` to each row's dot products, before the weights' scales.
     pub fn multiply(self, tile: &Tile, sums: &mut [[f32; PANEL]]) {
         assert!(sums.len() <= self.rows() && tile.blocks.len() * QUADS_A_BLOCK == sums.len() * tile.quads.len());
@@ -92,6 +115,18 @@ fn quantize(values: &[f32], steps: &mut [i8]) -> (f32, i32) {
         sum += i32::from(*step);
     }
     (largest / 127.0, sum)
+}
+
+#[inline(always)]
+fn quantize_row(row: &[f32], blocks: &mut [Block]) {
+    for (part, block) in row.chunks(BLOCK).zip(blocks) {
+        // A whole block's length is known to the compiler.
+        let (scale, sum) = match part.first_chunk::<BLOCK>() {
+            Some(whole) => quantize(whole, &mut block.values),
+            None => quantize(part, &mut block.values),
+        };
+        (block.scale, block.offset) = (scale, -128 * sum);
+    }
 }
 
 fn portable(tile: &Tile, sums: &mut [[f32; PANEL]]) {
@@ -125,6 +160,16 @@ mod x86 {
         super::quantize(values, steps)
     }
 
+    #[target_feature(enable = "avx2")]
+    pub fn quantize_row_avx2(row: &[f32], blocks: &mut [Block]) {
+        super::quantize_row(row, blocks);
+    }
+
+    #[target_feature(enable = "avx512f")]
+    pub fn quantize_row_avx512(row: &[f32], blocks: &mut [Block]) {
+        super::quantize_row(row, blocks);
+    }
+
     #[inline(always)]
     fn four_inputs(block: &Block, quad: usize) -> i32 {
         i32::from_le_bytes(block.values.as_chunks::<4>().0[quad].map(i8::cast_unsigned))
@@ -132,6 +177,12 @@ mod x86 {
 
     #[target_feature(enable = "avx512f,avx512vnni")]
     fn vnni<const ROWS: usize>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
+        // At a slow pace, one prefetch for every four quads reaches each cache line.
+        if tile.pace > 16 { vnni_loop::<ROWS, true>(tile, sums) } else { vnni_loop::<ROWS, false>(tile, sums) }
+    }
+
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    fn vnni_loop<const ROWS: usize, const IS_FETCHING: bool>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
         let (width, mut ahead) = (tile.blocks.len() / ROWS, tile.ahead);
         let mut totals = [[_mm512_setzero_ps(); 2]; ROWS];
         for (at, quads) in tile.quads.as_chunks::<QUADS_A_BLOCK>().0.iter().enumerate() {
@@ -141,9 +192,14 @@ mod x86 {
                 dots[row] = [_mm512_set1_epi32(blocks[row].offset); 2];
             }
             for (index, quad) in quads.iter().enumerate() {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
-                _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(tile.pace / 2).cast());
-                ahead = ahead.wrapping_add(tile.pace);
+                if IS_FETCHING {
+                    _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
+                    _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(tile.pace / 2).cast());
+                    ahead = ahead.wrapping_add(tile.pace);
+                } else if index % 4 == 0 {
+                    _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
+                    ahead = ahead.wrapping_add(4 * tile.pace);
+                }
                 // SAFETY: both types are 128 bytes that may hold anything.
                 let weights: [__m512i; 2] = unsafe { std::mem::transmute(quad.0) };
                 for row in 0..ROWS {
