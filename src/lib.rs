@@ -2,6 +2,7 @@
 //!
 //! The interface is the `paraphrased` command and its routes. The library exports only [`run`].
 
+mod augment;
 mod batching;
 mod cli;
 mod corpus;
@@ -14,6 +15,7 @@ mod nn;
 mod pipeline;
 mod progress;
 mod search;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 mod text;

@@ -8,6 +8,7 @@ import resource
 import statistics
 import sys
 import time
+import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -99,8 +100,17 @@ def transformers_bart(threads: int, cache: Path, sentences: list[str]) -> dict[s
     return latency_and_rate(run, sentences, BATCH_SIZES[:2])
 
 
-def transformers_llm(threads: int, cache: Path, lines: list[str], name: str, preset: str) -> dict[str, float]:
-    """Each line holds a prompt's messages, the last of which opens the answer."""
+def prompt(sentence: str) -> list[dict[str, str]]:
+    """The messages of the template `4S.C`."""
+    template = tomllib.loads(Path("models/templates/standard.toml").read_text())
+    turns = [template["instruction"], template["confirmation"]]
+    for example in template["examples"]:
+        turns += [template["example_turn"].replace("{sentence}", example["source"]), f'2) "{example["paraphrase"]}"']
+    turns += [template["turn"].replace("{sentence}", sentence), '2) "']
+    return [{"role": ("user", "assistant")[at % 2], "content": turn} for at, turn in enumerate(turns)]
+
+
+def transformers_llm(threads: int, cache: Path, sentences: list[str], name: str, preset: str) -> dict[str, float]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -113,20 +123,20 @@ def transformers_llm(threads: int, cache: Path, lines: list[str], name: str, pre
 
     def run(batch: Sequence[str]) -> list[str]:
         inputs = tokenizer.apply_chat_template(
-            json.loads(batch[0]), continue_final_message=True, return_tensors="pt", return_dict=True
+            prompt(batch[0]), continue_final_message=True, return_tensors="pt", return_dict=True
         )
         return tokenizer.batch_decode(model.generate(**inputs, do_sample=False, max_new_tokens=100, **settings))
 
     model(torch.tensor([[1, 2]]))
-    return {"latency_ms": 1000 * statistics.median(seconds(run, [line]) for line in lines)}
+    return {"latency_ms": 1000 * statistics.median(seconds(run, [one]) for one in sentences)}
 
 
 def eager_paper(threads: int, cache: Path, sentences: list[str], steps: str) -> dict[str, float]:
     import torch
-    from paper import paraphraser
+    from paper import planner
 
     torch.set_num_threads(threads)
-    return latency(paraphraser(BART, int(steps)), sentences)
+    return latency(planner(BART, int(steps)), sentences)
 
 
 PEERS: dict[str, Callable[..., dict[str, float]]] = {

@@ -1,5 +1,6 @@
 //! A bounded queue in front of one worker thread, which merges concurrent requests into batches.
 
+mod health;
 mod queue;
 mod scheduler;
 mod stepping;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 pub use self::{
+    health::Fault,
     queue::{BatchReport, Queue, QueueError},
     stepping::Stepper,
 };
@@ -21,7 +23,12 @@ pub trait Worker {
     type Output: Send + 'static;
 
     /// One output for each item, in order.
-    fn run(&mut self, items: Vec<Self::Item>, batch: &mut Batch) -> Result<Vec<Self::Output>>;
+    fn run(&mut self, items: &[Self::Item], batch: &mut Batch) -> Result<Vec<Self::Output>>;
+
+    /// Called after a failure. Fails only if the worker can do no more work at all.
+    fn probe(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Called before the thread waits for work.
     fn rest(&mut self) {}

@@ -1,18 +1,20 @@
 //! The worker's thread, and the handle through which async tasks give it work.
 
 use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::oneshot;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::{
     Batch, Costed, QueueLimits, Timings, Worker,
-    scheduler::{Picked, Scheduler},
+    health::{Fault, Health, is_out_of_memory},
+    scheduler::Scheduler,
 };
+use crate::telemetry::SPANS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QueueError {
@@ -63,9 +65,10 @@ impl<O> Progress<O> {
 pub(super) type Handle<O> = Arc<Mutex<Progress<O>>>;
 
 pub(super) struct Shared<T, O> {
-    /// `None` once the queue is dropped.
+    /// `None` once the queue is dropped, or its thread has ended.
     scheduler: Mutex<Option<Scheduler<Handle<O>, T>>>,
     wake: Condvar,
+    pub health: Health,
 }
 
 /// Dropping it ends the worker's thread after the running batch.
@@ -85,10 +88,12 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
                 if shared.is_idle() {
                     worker.rest();
                 }
-                match shared.wait_for(|scheduler| Some(scheduler.next_batch()).filter(|picked| !picked.is_empty())) {
-                    Some(picked) => run_batch(&mut worker, picked, &report),
-                    None => break,
-                }
+                let next =
+                    shared.wait_for(|scheduler| Some(scheduler.next_batch()).filter(|picked| !picked.is_empty()));
+                let Some(picked) = next else { break };
+                let (places, items): (Vec<_>, Vec<_>) =
+                    picked.into_iter().map(|p| ((p.handle, p.index), p.item)).unzip();
+                run_batch(&mut worker, &places, &items, &shared.health, &report);
             }
         })
     }
@@ -99,14 +104,19 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
         build: impl FnOnce() -> Result<W> + Send + 'static,
         serve: impl FnOnce(W, &Shared<T, O>) + Send + 'static,
     ) -> Result<Self> {
-        let shared = Arc::new(Shared { scheduler: Mutex::new(Some(Scheduler::new(limits))), wake: Condvar::new() });
+        let shared = Arc::new(Shared {
+            scheduler: Mutex::new(Some(Scheduler::new(limits))),
+            wake: Condvar::new(),
+            health: Health::default(),
+        });
         let (built, wait_for_build) = std::sync::mpsc::channel();
         let source = shared.clone();
         std::thread::Builder::new().name("worker".into()).spawn(move || match build() {
             Err(error) => drop(built.send(Err(error))),
             Ok(worker) => {
                 drop(built.send(Ok(())));
-                serve(worker, &source);
+                source.health.live(|| serve(worker, &source));
+                *lock(&source.scheduler) = None;
             }
         })?;
         wait_for_build.recv().context("the worker panicked while loading")??;
@@ -116,6 +126,11 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
     /// Items that wait for the worker, or that a stepping one has under way.
     pub fn depth(&self) -> usize {
         self.shared.pruned().as_ref().map_or(0, |scheduler| scheduler.depth() + scheduler.running)
+    }
+
+    /// Why the worker can do no more, if it cannot. A batch that runs for longer than `patience` counts as stuck.
+    pub fn fault(&self, patience: Duration) -> Option<Fault> {
+        self.shared.health.fault(patience)
     }
 
     /// Queues the items as one request.
@@ -158,9 +173,11 @@ pub struct Ticket<O> {
 impl<O> Ticket<O> {
     /// The outputs in order, and the time they spent queued and in each stage.
     pub async fn outputs(self) -> Outcome<O> {
+        let span = tracing::info_span!(target: SPANS, "worker");
         let (outputs, stages) = self.outcome.await.unwrap_or(Err(QueueError::Failed))?;
         let mut timings = Timings(vec![("queue", self.queued.elapsed().saturating_sub(stages.total()))]);
         timings.merge(&stages);
+        timings.0.iter().for_each(|(stage, time)| span.set_attribute(format!("{stage}_ms"), time.as_secs_f64() * 1e3));
         Ok((outputs, timings))
     }
 }
@@ -199,36 +216,47 @@ impl<T: Costed, O> Shared<T, O> {
     }
 }
 
+/// `places` has each item's request, and its index there. A batch that runs out of memory is run again in halves.
 fn run_batch<W: Worker>(
     worker: &mut W,
-    picked: Vec<Picked<Handle<W::Output>, W::Item>>,
+    places: &[(Handle<W::Output>, usize)],
+    items: &[W::Item],
+    health: &Health,
     report: &impl Fn(BatchReport),
 ) {
-    let (places, items): (Vec<_>, Vec<_>) = picked.into_iter().map(|p| ((p.handle, p.index), p.item)).unzip();
-    let requests = distinct_requests(&places);
-
+    let requests = distinct_requests(places.iter().map(|(request, _)| request));
     let is_wanted = || requests.iter().any(|request| lock(request).is_wanted());
     let mut batch = Batch::new(&is_wanted);
-    let error = match catch_unwind(AssertUnwindSafe(|| worker.run(items, &mut batch))) {
-        Ok(Ok(outputs)) if outputs.len() == places.len() => {
-            report(BatchReport { items: places.len(), timings: &batch.timings });
+    let outcome = health.attempt(|| {
+        let outputs = worker.run(items, &mut batch)?;
+        ensure!(outputs.len() == items.len(), "{} outputs for {} items", outputs.len(), items.len());
+        Ok(outputs)
+    });
+    match outcome {
+        Ok(outputs) => {
+            report(BatchReport { items: items.len(), timings: &batch.timings });
             requests.iter().for_each(|request| lock(request).timings.merge(&batch.timings));
             places.iter().zip(outputs).for_each(|((request, index), output)| lock(request).deliver(*index, output));
-            return;
         }
-        Ok(Ok(outputs)) => anyhow!("{} outputs for {} items", outputs.len(), places.len()),
-        Ok(Err(error)) => error,
-        Err(_) => anyhow!("the worker panicked"),
-    };
-    if is_wanted() {
-        tracing::error!(items = places.len(), requests = requests.len(), "a batch failed: {error:#}");
+        Err(_) if !is_wanted() => {}
+        Err(error) if items.len() > 1 && is_out_of_memory(&error) => {
+            tracing::warn!(items = items.len(), "out of memory, so halving the batch; lower --max-batch-tokens");
+            let half = items.len().div_ceil(2);
+            for (places, items) in places.chunks(half).zip(items.chunks(half)) {
+                run_batch(worker, places, items, health, report);
+            }
+        }
+        Err(error) => {
+            tracing::error!(items = items.len(), requests = requests.len(), "a batch failed: {error:#}");
+            health.examine(|| worker.probe());
+            requests.iter().for_each(|request| lock(request).answer(Err(QueueError::Failed)));
+        }
     }
-    requests.iter().for_each(|request| lock(request).answer(Err(QueueError::Failed)));
 }
 
-/// Each request of the items at `places`, once.
-pub(super) fn distinct_requests<O>(places: &[(Handle<O>, usize)]) -> Vec<&Handle<O>> {
-    let mut requests: Vec<&Handle<O>> = places.iter().map(|(request, _)| request).collect();
+/// Each of the requests, once.
+pub(super) fn distinct_requests<'a, O>(requests: impl Iterator<Item = &'a Handle<O>>) -> Vec<&'a Handle<O>> {
+    let mut requests: Vec<&Handle<O>> = requests.collect();
     requests.sort_by_key(|request| Arc::as_ptr(request));
     requests.dedup_by_key(|request| Arc::as_ptr(request));
     requests

@@ -1,18 +1,19 @@
 //! A worker whose items take many steps, and join and leave between them.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::VecDeque;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::{
     Batch, BatchReport, Costed, Queue, QueueError, QueueLimits,
+    health::{Health, is_out_of_memory},
     queue::{Handle, Shared, distinct_requests, lock},
     scheduler::Picked,
 };
 
 /// Advances many items together. It lives on its own thread, so it need not be `Send`.
 pub trait Stepper {
-    type Item: Costed + Send + 'static;
+    type Item: Clone + Costed + Send + 'static;
     type Output: Send + 'static;
     /// An item under way.
     type Running;
@@ -25,6 +26,11 @@ pub trait Stepper {
 
     /// For each item, its output if this step finished it.
     fn step(&mut self, running: &mut [Self::Running], batch: &mut Batch) -> Result<Vec<Option<Self::Output>>>;
+
+    /// Called after a failure. Fails only if the worker can do no more work at all.
+    fn probe(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Called before the thread waits for work.
     fn rest(&mut self) {}
@@ -39,63 +45,79 @@ impl<T: Costed + Send + 'static, O: Send + 'static> Queue<T, O> {
     ) -> Result<Self> {
         let limits = QueueLimits { capacity, batch_tokens: usize::MAX, batch_requests: usize::MAX };
         Self::spawn(limits, build, move |stepper, shared| {
-            let mut crew = Crew { stepper, places: Vec::new(), running: Vec::new() };
+            let mut crew =
+                Crew { stepper, members: Vec::new(), running: Vec::new(), benched: VecDeque::new(), limit: usize::MAX };
             while crew.change(shared).is_some() {
-                crew.step(&report);
+                crew.step(&shared.health, &report);
             }
         })
     }
 }
 
+type Member<S> = Picked<Handle<<S as Stepper>::Output>, <S as Stepper>::Item>;
+
 struct Crew<S: Stepper> {
     stepper: S,
-    /// Each running item's request, and its place there.
-    places: Vec<(Handle<S::Output>, usize)>,
+    /// Each running item, as it came.
+    members: Vec<Member<S>>,
     running: Vec<S::Running>,
+    /// Items that start again, since their step ran out of memory.
+    benched: VecDeque<Member<S>>,
+    /// The most that may run together. A lack of memory lowers it until the work runs out.
+    limit: usize,
 }
 
 impl<S: Stepper> Crew<S> {
     /// Drops the items whose client has gone and takes on those that fit, waiting until there is one. `None` once the queue is dropped.
     fn change(&mut self, shared: &Shared<S::Item, S::Output>) -> Option<()> {
-        self.retain(self.places.iter().map(|(request, _)| lock(request).is_wanted()).collect());
-        if self.running.is_empty() && shared.is_idle() {
+        self.retain(self.members.iter().map(|member| lock(&member.handle).is_wanted()).collect());
+        self.benched.retain(|member| lock(&member.handle).is_wanted());
+        if self.running.is_empty() && self.benched.is_empty() && shared.is_idle() {
+            self.limit = usize::MAX;
             self.stepper.rest();
         }
         shared.wait_for(|scheduler| {
-            while let Some(Picked { handle, index, item }) =
-                scheduler.next_item(|item| self.running.is_empty() || self.stepper.has_room(&self.running, item))
-            {
-                self.places.push((handle, index));
-                self.running.push(self.stepper.begin(item));
+            while self.running.len() < self.limit {
+                let fits = |item: &S::Item| self.running.is_empty() || self.stepper.has_room(&self.running, item);
+                let Some(member) = self.benched.pop_front().or_else(|| scheduler.next_item(fits)) else { break };
+                self.running.push(self.stepper.begin(member.item.clone()));
+                self.members.push(member);
             }
-            scheduler.running = self.running.len();
+            scheduler.running = self.running.len() + self.benched.len();
             (!self.running.is_empty()).then_some(())
         })
     }
 
-    fn step(&mut self, report: &impl Fn(BatchReport)) {
-        let (mut batch, requests) = (Batch::standalone(), distinct_requests(&self.places));
-        let outputs = catch_unwind(AssertUnwindSafe(|| self.stepper.step(&mut self.running, &mut batch)));
-        match outputs.unwrap_or_else(|_| Err(anyhow!("the worker panicked"))) {
+    fn step(&mut self, health: &Health, report: &impl Fn(BatchReport)) {
+        let (mut batch, items) = (Batch::standalone(), self.members.len());
+        let requests = distinct_requests(self.members.iter().map(|member| &member.handle));
+        match health.attempt(|| self.stepper.step(&mut self.running, &mut batch)) {
             Ok(outputs) => {
-                report(BatchReport { items: self.places.len(), timings: &batch.timings });
+                report(BatchReport { items, timings: &batch.timings });
                 requests.iter().for_each(|request| lock(request).timings.merge(&batch.timings));
                 let going_on = outputs.iter().map(Option::is_none).collect();
-                for ((request, index), output) in self.places.iter().zip(outputs) {
-                    output.into_iter().for_each(|output| lock(request).deliver(*index, output));
+                for (Picked { handle, index, .. }, output) in self.members.iter().zip(outputs) {
+                    output.into_iter().for_each(|output| lock(handle).deliver(*index, output));
                 }
                 self.retain(going_on);
             }
+            Err(error) if items > 1 && is_out_of_memory(&error) => {
+                tracing::warn!(items, "out of memory, so halving the batch; lower --llm-cache-tokens");
+                self.limit = items / 2;
+                self.running.clear();
+                self.members.drain(..).rev().for_each(|member| self.benched.push_front(member));
+            }
             Err(error) => {
-                tracing::error!(items = self.places.len(), requests = requests.len(), "a step failed: {error:#}");
+                tracing::error!(items, requests = requests.len(), "a step failed: {error:#}");
+                health.examine(|| self.stepper.probe());
                 requests.iter().for_each(|request| lock(request).answer(Err(QueueError::Failed)));
             }
         }
     }
 
     fn retain(&mut self, stays: Vec<bool>) {
-        let (mut place_stays, mut item_stays) = (stays.iter(), stays.iter());
-        self.places.retain(|_| place_stays.next() == Some(&true));
+        let (mut member_stays, mut item_stays) = (stays.iter(), stays.iter());
+        self.members.retain(|_| member_stays.next() == Some(&true));
         self.running.retain(|_| item_stays.next() == Some(&true));
     }
 }
@@ -110,6 +132,8 @@ mod tests {
 
     const ROOM: usize = 10;
     const PANICS: usize = 13;
+    /// More items than this run out of memory.
+    const MEMORY: usize = 2;
 
     /// An item takes as many steps, and as much room, as its value. Each step is announced, then waits to be let go.
     struct Countdown(Sender<Vec<usize>>, Receiver<()>);
@@ -133,6 +157,7 @@ mod tests {
             let _ = self.1.recv();
             running.iter_mut().for_each(|(_, steps)| *steps += 1);
             assert!(running.iter().all(|(item, _)| *item != PANICS), "an unlucky item");
+            assert!(running.len() <= MEMORY, "CUDA out of memory");
             Ok(running.iter().map(|(item, steps)| (item == steps).then_some(2 * item)).collect())
         }
     }
@@ -163,6 +188,13 @@ mod tests {
         drop(gate);
         assert_eq!(block_on(unlucky.outputs()).unwrap_err(), QueueError::Failed);
         assert_eq!(block_on(last.outputs()).unwrap().0, [4]);
+    }
+
+    #[test]
+    fn a_step_that_runs_out_of_memory_starts_again_with_half_its_items() {
+        let (queue, steps, _) = start();
+        assert_eq!(block_on(queue.submit(vec![1, 2, 2, 2]).unwrap().outputs()).unwrap().0, [2, 4, 4, 4]);
+        assert_eq!(steps.try_iter().map(|items| items.len()).collect::<Vec<_>>(), [4, 2, 2, 2, 1]);
     }
 
     proptest! {

@@ -28,8 +28,8 @@ impl Worker for Gated {
     type Item = usize;
     type Output = usize;
 
-    fn run(&mut self, items: Vec<usize>, batch: &mut Batch) -> Result<Vec<usize>> {
-        self.started.send(items.clone())?;
+    fn run(&mut self, items: &[usize], batch: &mut Batch) -> Result<Vec<usize>> {
+        self.started.send(items.to_vec())?;
         self.go.recv()?;
         self.wanted.send(batch.ensure_wanted().is_ok())?;
         assert!(!items.contains(&PANICS), "an unlucky item");
@@ -112,6 +112,55 @@ fn a_full_queue_refuses_until_a_client_goes() {
 fn a_worker_that_cannot_be_built_is_an_error() {
     let failed = Queue::start::<Gated>(LIMITS, || anyhow::bail!("no weights"), |_| ());
     assert_eq!(failed.err().unwrap().to_string(), "no weights");
+}
+
+/// Has memory for two items, and an item of 7 breaks it for good.
+struct Frail {
+    is_broken: bool,
+}
+
+impl Worker for Frail {
+    type Item = usize;
+    type Output = usize;
+
+    fn run(&mut self, items: &[usize], _: &mut Batch) -> Result<Vec<usize>> {
+        if items.len() > 2 || items.contains(&PANICS) {
+            // More than any machine can map, so that the error is libtorch's own.
+            drop(tch::Tensor::empty([1 << 58], tch::kind::FLOAT_CPU));
+        }
+        self.is_broken |= items.contains(&7);
+        self.probe().map(|()| items.to_vec())
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        ensure!(!self.is_broken, "CUDA error: an illegal memory access was encountered");
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_lack_of_memory_halves_the_batch_and_only_a_failed_probe_is_a_fault() {
+    let (report, sizes) = channel();
+    let queue = Queue::start(LIMITS, || Ok(Frail { is_broken: false }), move |batch| report.send(batch.items).unwrap());
+    let (queue, patience) = (queue.unwrap(), Duration::MAX);
+    let run = async |items: &[usize]| queue.submit(items.to_vec()).unwrap().outputs().await.map(|(outputs, _)| outputs);
+    assert_eq!(run(&[5, 4, 3, 2, 1]).await.unwrap(), [5, 4, 3, 2, 1]);
+    assert_eq!(sizes.try_iter().collect::<Vec<_>>(), [2, 1, 2]);
+    assert_eq!((run(&[PANICS]).await, queue.fault(patience)), (Err(QueueError::Failed), None));
+    assert_eq!((run(&[7]).await, queue.fault(patience)), (Err(QueueError::Failed), Some(Fault::Broken)));
+}
+
+#[tokio::test]
+async fn a_stuck_batch_and_a_dead_thread_are_faults() {
+    let (rig, _first) = Rig::busy();
+    assert_eq!([Duration::MAX, Duration::ZERO].map(|patience| rig.queue.fault(patience)), [None, Some(Fault::Stuck)]);
+
+    let queue = Queue::start(LIMITS, || Ok(Frail { is_broken: false }), |_| panic!("outside a batch")).unwrap();
+    for _ in 0..2 {
+        let outcome = async { queue.submit(vec![1])?.outputs().await };
+        assert_eq!(outcome.await.unwrap_err(), QueueError::Failed);
+    }
+    assert_eq!(queue.fault(Duration::MAX), Some(Fault::Ended));
 }
 
 proptest! {

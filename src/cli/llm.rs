@@ -12,10 +12,7 @@ use crate::{
         embedded::{self, DEFAULT_MODEL, Embedded},
         remote::{self, Remote},
     },
-    nn::{
-        hub::ModelId,
-        runtime::Runtime,
-    },
+    nn::{hub::ModelId, runtime::Runtime},
 };
 
 #[derive(clap::Args)]

@@ -1,20 +1,21 @@
 //! Flags, subcommands and wiring.
 
+mod augment;
 mod download;
 mod eval;
 mod llm;
 mod options;
 mod serve;
+mod service;
 mod train;
 
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
+
+use crate::telemetry::{self, Exporter, LogFormat};
 
 /// A paraphrase server: latent diffusion over BART, on your own hardware.
 #[derive(Parser)]
@@ -33,21 +34,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the HTTP server
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    /// Paraphrase a file of sentences, keeping its other columns, labels and annotations
+    Augment(Box<augment::Args>),
     /// Make a checkpoint or a keyword controller from pairs of sentences
-    Train(train::Args),
+    Train(Box<train::Args>),
     /// Score a checkpoint, or another system's outputs, on pairs
     Eval(Box<eval::Args>),
     /// Fill the model cache, so that a later start needs no network
     Download(download::Args),
     /// Print the OpenAPI spec
     Openapi,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
 }
 
 fn parse_filter(text: &str) -> Result<String, tracing_subscriber::filter::ParseError> {
@@ -57,16 +54,10 @@ fn parse_filter(text: &str) -> Result<String, tracing_subscriber::filter::ParseE
 /// Runs the `paraphrased` command with the process's arguments.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(&cli.log_level).with_writer(std::io::stderr).with_target(false);
-    match cli.log_format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => {
-            logs.json().flatten_event(true).with_span_list(false).init();
-            std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-        }
-    }
-    let error = match dispatch(cli.command) {
+    let exporter =
+        if let Command::Serve(args) = &cli.command { Exporter::new(args.otlp_endpoint.as_deref()) } else { Ok(None) };
+    telemetry::install(cli.log_format, &cli.log_level, exporter.as_ref().ok().and_then(Option::as_ref));
+    let error = match exporter.and_then(|exporter| dispatch(cli.command, exporter)) {
         Ok(code) => return code,
         Err(error) => error,
     };
@@ -77,10 +68,11 @@ pub fn run() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn dispatch(command: Command) -> Result<ExitCode> {
+fn dispatch(command: Command, exporter: Option<Exporter>) -> Result<ExitCode> {
     match command {
-        Command::Serve(args) => serve::run(args)?,
-        Command::Train(args) => return train::run(args),
+        Command::Serve(args) => serve::run(&args, exporter)?,
+        Command::Augment(args) => augment::run(&args)?,
+        Command::Train(args) => return train::run(*args),
         Command::Eval(args) => eval::run(&args)?,
         Command::Download(args) => download::run(&args)?,
         Command::Openapi => writeln!(std::io::stdout(), "{}", crate::http::openapi_json()?)?,

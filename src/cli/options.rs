@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, builder::RangedU64ValueParser};
+use encoding_rs::Encoding;
 use tch::Kind;
 
 use crate::{
-    corpus::{Columns, Corpus},
+    corpus::{Columns, Corpus, Format, Reading},
     diffusion::{checkpoint::Checkpoint, controller_file::ControllerFile},
     nn::{
         hub::ModelId,
@@ -137,17 +138,40 @@ impl ModelArgs {
 }
 
 #[derive(clap::Args)]
-pub struct CorpusArgs {
-    /// The two columns' names, or their numbers in a file without a header [default: source,target or the like]
-    #[arg(long, env = "PARAPHRASED_COLUMNS", value_name = "A,B")]
-    columns: Option<Columns>,
+pub struct ReadingArgs {
+    /// The files' format [default: by their names]
+    #[arg(long, env = "PARAPHRASED_FORMAT", ignore_case = true)]
+    format: Option<Format>,
+    /// The files' encoding, such as windows-1252 [default: UTF-8, or UTF-16 by a byte-order mark]
+    #[arg(long, env = "PARAPHRASED_ENCODING", value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
     /// Warn about bad rows and go on without them
     #[arg(long, env = "PARAPHRASED_SKIP_BAD_ROWS")]
     skip_bad_rows: bool,
 }
 
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("expected a name such as windows-1252, utf-16le or macintosh")
+}
+
+impl ReadingArgs {
+    pub fn reading(&self) -> Reading {
+        Reading { format: self.format, encoding: self.encoding, skip_bad_rows: self.skip_bad_rows }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CorpusArgs {
+    /// The two columns' names, or their numbers in a file without a header [default: source,target or the like]
+    #[arg(long, env = "PARAPHRASED_COLUMNS", value_name = "A,B")]
+    columns: Option<Columns<2>>,
+    #[command(flatten)]
+    reading: ReadingArgs,
+}
+
 impl CorpusArgs {
     pub fn corpus(&self, files: Vec<PathBuf>) -> Corpus {
-        Corpus { files, columns: self.columns.clone().unwrap_or_default(), skip_bad_rows: self.skip_bad_rows }
+        Corpus { files, columns: self.columns.clone().unwrap_or_default(), reading: self.reading.reading() }
     }
 }

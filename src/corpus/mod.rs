@@ -1,11 +1,18 @@
-//! Reads users' files of sentence pairs: CSV, TSV and JSONL.
+//! Users' files: pairs for `train` and `eval`, and sentences that `augment` reads and writes back with their paraphrases.
 
+mod columns;
+mod examples;
+mod faults;
 mod pairs;
+mod rasa;
 mod rows;
+mod source;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
-    pairs::{Columns, Corpus, Pair},
-    rows::read_lines,
+    columns::Columns,
+    examples::Examples,
+    pairs::{Corpus, Pair},
+    source::{Format, Reading, Source},
 };

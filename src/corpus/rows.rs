@@ -1,70 +1,97 @@
-//! A file as a stream of numbered rows, whatever its format and line endings.
+//! A table as a stream of numbered rows, which can be written back with one field changed.
 
 use std::{
-    fs::File,
-    io::{BufRead, BufReader, Read},
-    path::Path,
+    collections::BTreeMap,
+    io::{BufRead, Read},
 };
 
-use anyhow::{Context, Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde_json::{Map, Value};
+use anyhow::{Result, bail};
+use serde_json::value::RawValue;
 
-const NOT_UTF8: &str = "it is not valid UTF-8; save the file as UTF-8";
+use super::source::{self, Format, Numbered, Source};
 
 pub(super) enum Row {
-    Cells(Vec<String>),
-    Object(Map<String, Value>),
+    /// Cells with CSV's quoting, and their delimiter.
+    Quoted(Vec<String>, u8),
+    /// A line of cells between tabs.
+    Tabbed(String),
+    /// A line of JSON.
+    Object(String),
 }
 
-/// A line number, and the row there or what is wrong with it.
-pub(super) type Numbered = (u64, Result<Row, String>);
+impl Row {
+    /// `None` for JSON.
+    pub fn cells(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Quoted(cells, _) => Some(cells.clone()),
+            Self::Tabbed(line) => Some(line.split('\t').map(unquote).collect()),
+            Self::Object(_) => None,
+        }
+    }
 
-/// A byte-order mark selects UTF-16. Other bytes pass through, and are checked row by row.
-fn open(path: &Path) -> Result<impl BufRead + use<>> {
-    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)))
+    /// The row as a line. A `change` is a cell's place, or a field's among [`fields`], and its new text.
+    pub fn written(&self, change: Option<(usize, &str)>) -> Result<String> {
+        Ok(match (self, change) {
+            (Self::Tabbed(line) | Self::Object(line), None) => line.clone(),
+            (Self::Tabbed(line), Some((place, text))) => {
+                let (mut cells, text): (Vec<&str>, _) = (line.split('\t').collect(), inert(text));
+                let was_quoted = unquote(cells[place]) != cells[place];
+                let text =
+                    if was_quoted && text.contains('"') { format!("\"{}\"", text.replace('"', "\"\"")) } else { text };
+                cells[place] = &text;
+                cells.join("\t")
+            }
+            // Spliced, so that the order of the keys and the spelling of numbers stay.
+            (Self::Object(line), Some((place, text))) => {
+                let old = fields(line).map_err(anyhow::Error::msg)?[place].1;
+                let start = old.as_ptr().addr() - line.as_ptr().addr();
+                format!("{}{}{}", &line[..start], serde_json::to_string(text)?, &line[start + old.len()..])
+            }
+            (Self::Quoted(cells, delimiter), _) => {
+                let mut cells = cells.clone();
+                change.into_iter().for_each(|(place, text)| cells[place] = inert(text));
+                // Between tabs, only a header in quotes tells a reader that quotes are not text.
+                let style = if *delimiter == b'\t' { csv::QuoteStyle::Always } else { csv::QuoteStyle::Necessary };
+                let mut writer =
+                    csv::WriterBuilder::new().delimiter(*delimiter).quote_style(style).from_writer(Vec::new());
+                writer.write_record(cells)?;
+                String::from_utf8(writer.into_inner()?)?.trim_end_matches('\n').into()
+            }
+        })
+    }
 }
 
-/// The start of the file, from which its dialect is told.
-fn head(path: &Path) -> Result<Vec<u8>> {
-    let mut head = Vec::new();
-    open(path)?.take(1 << 16).read_to_end(&mut head).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(head)
+/// The text, behind an apostrophe if a spreadsheet could take it for a formula.
+fn inert(text: &str) -> String {
+    let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+    if start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) { format!("'{text}") } else { text.into() }
 }
 
-/// Each line's number and text.
-fn lines(path: &Path) -> Result<impl Iterator<Item = Result<(u64, Result<String, String>)>> + use<>> {
-    let text =
-        |bytes| String::from_utf8(bytes).map(|line| line.trim_end_matches('\r').into()).map_err(|_| NOT_UTF8.into());
-    let head = head(path)?;
-    let line_end = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
-    Ok((1..).zip(open(path)?.split(line_end)).map(move |(number, bytes)| Ok((number, text(bytes?)))))
-}
-
-/// Every line of a text file, blank ones included.
-pub fn read_lines(path: &Path) -> Result<Vec<String>> {
-    let checked = |line: Result<(u64, Result<String, String>)>| match line? {
-        (_, Ok(text)) => Ok(text),
-        (number, Err(fault)) => bail!("{} line {number}: {fault}", path.display()),
-    };
-    lines(path)?.map(checked).collect()
+/// Each key of a JSON object, and the part of the line that is its value.
+pub(super) fn fields(line: &str) -> Result<Vec<(String, &str)>, String> {
+    let fields: BTreeMap<String, &RawValue> =
+        serde_json::from_str(line).map_err(|error| format!("it is not a JSON object (column {})", error.column()))?;
+    Ok(fields.into_iter().map(|(key, value)| (key, value.get())).collect())
 }
 
 /// The rows that are not blank.
-pub(super) fn rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>> + use<>> {
-    let by_line = |parse: fn(String) -> Result<Row, String>| -> Result<Box<dyn Iterator<Item = Result<Numbered>>>> {
-        Ok(Box::new(lines(path)?.map(move |line| line.map(|(number, text)| (number, text.and_then(parse))))))
+pub(super) fn rows(source: Source) -> Result<impl Iterator<Item = Result<Numbered<Row>>> + use<>> {
+    let by_line = |row: fn(String) -> Row| -> Result<Box<dyn Iterator<Item = Result<Numbered<Row>>>>> {
+        Ok(Box::new(source.lines()?.map(move |line| line.map(|(number, text)| (number, text.map(row))))))
     };
-    let rows = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
-        Some("tsv" | "tab" | "txt") if starts_with_quoted_names(&head(path)?) => Box::new(csv_rows(path)?),
-        Some("tsv" | "tab" | "txt") => by_line(|line| Ok(Row::Cells(line.split('\t').map(unquote).collect())))?,
-        Some("jsonl" | "ndjson") => by_line(json_row)?,
-        Some("csv") => Box::new(csv_rows(path)?),
-        _ => bail!("cannot tell the format of {}; its name must end in .csv, .tsv or .jsonl", path.display()),
+    let head = source.head()?;
+    let rows = match source.format()? {
+        Format::Text | Format::Tsv if starts_with_quoted_names(&head) => Box::new(csv_rows(source, b'\t')?),
+        Format::Text | Format::Tsv => by_line(Row::Tabbed)?,
+        Format::Jsonl => by_line(Row::Object)?,
+        Format::Csv => Box::new(csv_rows(source, delimiter(&head))?),
+        Format::Rasa => bail!("{} has no columns; use .csv, .tsv or .jsonl", source.path.display()),
     };
-    let is_blank = |cells: &[String]| cells.iter().all(|cell| cell.trim().is_empty());
-    Ok(rows.filter(move |row| !matches!(row, Ok((_, Ok(Row::Cells(cells)))) if is_blank(cells))))
+    let is_blank = |row: &Row| match row {
+        Row::Quoted(cells, _) => cells.iter().all(|cell| cell.trim().is_empty()),
+        Row::Tabbed(line) | Row::Object(line) => line.trim().is_empty(),
+    };
+    Ok(rows.filter(move |row| !matches!(row, Ok((_, Ok(row))) if is_blank(row))))
 }
 
 /// A header such as `"source"⇥"target"` shows that its writer quoted every cell.
@@ -84,32 +111,26 @@ fn unquote(cell: &str) -> String {
     }
 }
 
-fn json_row(line: String) -> Result<Row, String> {
-    if line.trim().is_empty() {
-        return Ok(Row::Cells(Vec::new()));
-    }
-    serde_json::from_str(&line)
-        .map(Row::Object)
-        .map_err(|error| format!("it is not a JSON object (column {})", error.column()))
+fn csv_reader<R: Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(bytes)
 }
 
-fn csv_rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>> + use<>> {
-    let head = head(path)?;
-    let reader = |delimiter| {
-        let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(delimiter);
-        builder
-    };
-    // The delimiter is the one that cuts the most of the first rows into the same number of cells.
+/// The one that cuts the most of the first rows into the same number of cells.
+fn delimiter(head: &[u8]) -> u8 {
     let regular_rows = |&delimiter: &u8| {
-        let records = reader(delimiter).from_reader(head.as_slice()).into_byte_records();
-        let widths: Vec<usize> =
-            records.take(50).flatten().map(|record| record.len()).filter(|&width| width > 1).collect();
-        widths.iter().map(|width| widths.iter().filter(|other| *other == width).count()).max()
+        let all: Vec<usize> =
+            csv_reader(delimiter, head).into_byte_records().take(50).flatten().map(|record| record.len()).collect();
+        let widths: Vec<usize> = all.iter().copied().skip_while(|&width| width == 1).collect();
+        let alike = |width: &usize| widths.iter().filter(|other| *other == width).count();
+        // Fewer than that, and it only stands in some sentences of a lone column.
+        let is_enough = |&count: &usize| count >= all.len().min(2) && 2 * count > widths.len();
+        widths.iter().filter(|&&width| width > 1).map(alike).max().filter(is_enough)
     };
-    let delimiter = [b'\t', b';', b','].into_iter().max_by_key(regular_rows).unwrap_or(b',');
+    [b'\t', b';', b','].into_iter().max_by_key(regular_rows).unwrap_or(b',')
+}
 
-    let mut reader = reader(delimiter).from_reader(LineCounter { inner: open(path)?, lines: 0, line_is_open: false });
+fn csv_rows(source: Source, delimiter: u8) -> Result<impl Iterator<Item = Result<Numbered<Row>>> + use<>> {
+    let mut reader = csv_reader(delimiter, LineCounter { inner: source.open()?, lines: 0, line_is_open: false });
     Ok(std::iter::from_fn(move || {
         let mut record = csv::ByteRecord::new();
         match reader.read_byte_record(&mut record) {
@@ -117,9 +138,9 @@ fn csv_rows(path: &Path) -> Result<impl Iterator<Item = Result<Numbered>> + use<
             Ok(false) => None,
             Ok(true) => {
                 let inner_breaks = record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
-                let cells = record.iter().map(|cell| String::from_utf8(cell.to_vec())).collect::<Result<_, _>>();
+                let cells = record.iter().map(|cell| source::text(cell.to_vec())).collect::<Result<_, _>>();
                 let line = reader.get_ref().lines.saturating_sub(inner_breaks).max(1);
-                Some(Ok((line, cells.map(Row::Cells).map_err(|_| NOT_UTF8.into()))))
+                Some(Ok((line, cells.map(|cells| Row::Quoted(cells, delimiter)))))
             }
         }
     }))

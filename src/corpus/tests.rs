@@ -3,9 +3,9 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn read(name: &str, bytes: &[u8], columns: Columns) -> Result<Vec<(String, String)>> {
+fn read(name: &str, bytes: &[u8], columns: Columns<2>) -> Result<Vec<(String, String)>> {
     let folder = tempfile::tempdir()?;
-    let corpus = Corpus { files: vec![folder.path().join(name)], columns, skip_bad_rows: false };
+    let corpus = Corpus { files: vec![folder.path().join(name)], columns, reading: Reading::default() };
     std::fs::write(&corpus.files[0], bytes)?;
     let (count, mut pairs) = (corpus.check()?, Vec::new());
     corpus.for_each(|pair| {
@@ -51,6 +51,7 @@ fn a_fault_is_reported_with_its_line() {
         ("a.jsonl", b"\n{\"src\": \"a\"", "line 2: it is not a JSON object"),
         ("a.csv", b"a,b\nc,d\n", "--columns 1,2"),
         ("a.csv", b"src,tgt\n", "no pairs"),
+        ("a.tsv", b"s\0r\0c\0", "--encoding utf-16le"),
         ("a.xlsx", b"", ".csv, .tsv or .jsonl"),
     ] {
         let message = read(name, bytes, Columns::Known).unwrap_err().to_string();
@@ -58,8 +59,122 @@ fn a_fault_is_reported_with_its_line() {
     }
 }
 
+/// The file, with one paraphrase of each text.
+fn augmented(name: &str, bytes: &[u8], reading: Reading, paraphrase: impl Fn(&str) -> String) -> Result<String> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes)?;
+    let (examples, mut texts, mut out) =
+        (Examples { source: Source { path: &path, reading }, column: Columns::Known }, Vec::new(), Vec::new());
+    examples.check(|text| texts.push(paraphrase(text)))?;
+    examples.write(&mut out, true, || Ok(vec![texts.remove(0)]))?;
+    Ok(String::from_utf8(out)?)
+}
+
+#[test]
+fn a_paraphrase_gets_a_copy_of_its_row_in_the_files_own_dialect() {
+    for (name, file, expected) in [
+        ("a.txt", "hi\r\n\r\ncafé", "hi\r\nHI\r\n\r\ncafé\r\nCAFÉ\r\n"),
+        (
+            "a.csv",
+            "\u{feff}Mine\n\nid;Text\n007;\"a;b\"\n8;\n",
+            "\u{feff}Mine\nid;Text\n007;\"a;b\"\n007;\"A;B\"\n8;\n",
+        ),
+        ("a.csv", "text\na\nb; c\nd\n", "text\na\nA\nb; c\nB; C\nd\nD\n"),
+        ("a.csv", "text,n\n=a1,-1\n\" @b\",2\n", "text,n\n=a1,-1\n'=A1,-1\n @b,2\n' @B,2\n"),
+        (
+            "a.tsv",
+            "label\tquery\nx\tsay \"a\"\ny\t\"+b\"\n",
+            "label\tquery\nx\tsay \"a\"\nx\tSAY \"A\"\ny\t\"+b\"\ny\t'\"+B\"\n",
+        ),
+        ("a.tsv", "text\tn\n\"a \"\"b\"\"\"\t1\n", "text\tn\n\"a \"\"b\"\"\"\t1\n\"A \"\"B\"\"\"\t1\n"),
+        (
+            "a.jsonl",
+            "{\"z\": 1.50, \"text\": \"=\\u00e9\", \"a\": {\"text\": 1}}",
+            "{\"z\": 1.50, \"text\": \"=\\u00e9\", \"a\": {\"text\": 1}}\n{\"z\": 1.50, \"text\": \"=É\", \"a\": {\"text\": 1}}\n",
+        ),
+    ] {
+        assert_eq!(augmented(name, file.as_bytes(), Reading::default(), str::to_uppercase).unwrap(), expected);
+    }
+    let western = Reading { encoding: Some(encoding_rs::WINDOWS_1252), ..Reading::default() };
+    assert_eq!(augmented("a.csv", b"text\ncaf\xe9", western, str::to_uppercase).unwrap(), "\u{feff}text\ncafé\nCAFÉ\n");
+}
+
+#[test]
+fn only_the_intents_of_a_rasa_file_gain_examples() {
+    // The lines that start with a plus are the new ones.
+    let expected = r#"version: "3.1"  # mine
+nlu:
+- intent: greet
+  examples: |  # plain
+
+    - hi: there # you
++    - HI: THERE # YOU
+
+    -   café
++    -   CAFÉ
+- synonym: oslo
+  examples: |
+    - christiania
+- examples:
+  - text: |
+      fly home
+    metadata:
+      mood: calm
++  - text: |
++      FLY HOME
++    metadata:
++      mood: calm
+
+  - text: 'é''s'  # quoted
++  - text: "É'S"  # quoted
+  - text: a b  # bare
++  - text: "A B"  # bare
+  intent: fly
+- intent: empty
+  examples:
+responses:
+  utter_greet:
+  - text: hello
+"#;
+    let file: String = expected.split_inclusive('\n').filter(|line| !line.starts_with('+')).collect();
+    for line_end in ["\n", "\r\n"] {
+        let written =
+            augmented("nlu.yml", file.replace('\n', line_end).as_bytes(), Reading::default(), str::to_uppercase);
+        assert_eq!(written.unwrap(), expected.replace("\n+", "\n").replace('\n', line_end));
+    }
+}
+
+#[test]
+fn a_file_that_could_be_misread_is_refused_by_its_cause() {
+    for (name, file, fault) in [
+        ("a.txt", "hello\tgreet\n", "line 1: it holds a tab"),
+        ("a.txt", " \n", "no sentences"),
+        ("a.csv", "message,intent\nWhy?,question\nHi,greet\n", "--column NAME"),
+        ("a.csv", "text\nHi\nWell, yes\n", "line 3: it has 2 column(s)"),
+        ("a.yml", "nlu:\n- intent: a\n examples: [\n", "line 3: it is not valid YAML"),
+        ("a.yml", "stories: []\n", "no nlu section"),
+        ("a.yml", "nlu:\n- intent: a\n  examples:\n    - hi\n", "line 4: an example in a list must start"),
+        ("a.yml", "nlu:\n- intent: a\n  examples: |\n    hi\n", "line 4: an example must start with a dash"),
+    ] {
+        let message = augmented(name, file.as_bytes(), Reading::default(), str::to_uppercase).unwrap_err().to_string();
+        assert!(message.contains(fault), "{message}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn a_rasa_file_is_refused_or_keeps_every_line(
+        lines in prop::collection::vec(r"( {0,3}|    |      )(- |-)?(intent: a|examples:|text:|é|# c|)( \|| >| é| 'é| \[é\]| \{text: é\}| &a| \*a|)", 0..8),
+    ) {
+        let file = format!("nlu:\n- intent: a\n  examples:{}\n", lines.join("\n"));
+        if let Ok(written) = augmented("a.yml", file.as_bytes(), Reading::default(), |_| "new".into()) {
+            let mut written = written.lines();
+            prop_assert!(file.lines().all(|line| written.any(|other| other == line)));
+        }
+    }
 
     #[test]
     fn what_a_csv_writer_wrote_is_read_back(

@@ -38,7 +38,10 @@ impl ZeroLayer {
 
     fn new(params: &Params, width: i64) -> Result<Self> {
         Ok(Self {
-            matrix: Linear::unbiased(params.param("weight", &[width, width], Init::Constant(0.0))?, params.int8_or_float()),
+            matrix: Linear::unbiased(
+                params.param("weight", &[width, width], Init::Constant(0.0))?,
+                params.int8_or_float(),
+            ),
             gain: params.param("gain", &[1], Init::Constant(0.0))?,
         })
     }

@@ -53,7 +53,11 @@ impl Reader {
         let (device, spans) = (plans.layout.device(), network.lengths.unpadded(plans)?);
         let plan_states = network.denormalize(&plans.values);
         let Some(marker) = &self.plan_marker else {
-            return Ok(Memory { states: plan_states, rows: spans.into_iter().map(Vec::from_iter).collect(), steering: None });
+            return Ok(Memory {
+                states: plan_states,
+                rows: spans.into_iter().map(Vec::from_iter).collect(),
+                steering: None,
+            });
         };
         let level = |reading: &Reading| reading.sigma.map_or(0.0, |sigma| (sigma / 8.0).ln() as f32);
         let marks = floats(readings.iter().map(level), device).outer(&marker.get(1)) + marker.get(0);

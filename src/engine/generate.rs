@@ -108,7 +108,8 @@ pub fn generate(
 
         let lists: Vec<&[Candidate]> = candidates.chunks(needed).collect();
         for (row, feeds) in running.iter_mut().zip(feeds.chunk_by(|a, b| a.row == b.row)) {
-            let own = owners.partition_point(|&owner| owner < row.index)..owners.partition_point(|&owner| owner <= row.index);
+            let own =
+                owners.partition_point(|&owner| owner < row.index)..owners.partition_point(|&owner| owner <= row.index);
             row.advance(feeds, &lists[own]);
         }
         running.retain(|row| !row.search.live().is_empty());

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::finish_stage;
 use crate::{batching::Batch, nn::entailment::Entailment};
 
 /// A source and a candidate, as the entailment model reads them.
@@ -33,6 +34,6 @@ pub fn score(model: &Entailment, jobs: &[&MeaningJob], batch: &mut Batch) -> Res
             scores[at] = scores[at].min(probability);
         }
     }
-    batch.finish_stage("score");
+    finish_stage(batch, "score");
     Ok(scores)
 }

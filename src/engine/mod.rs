@@ -7,12 +7,14 @@ mod meaning;
 mod model;
 #[cfg(test)]
 mod oracle_tests;
-
 pub mod shortlist;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashMap, rc::Rc};
 
 use anyhow::{Context, Result};
+use tch::Device;
 
 pub use self::{
     job::{Job, Sample, Settings, Steering},
@@ -22,7 +24,12 @@ pub use self::{
 use crate::{
     batching::{Batch, Cost, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    nn::{bart::Bart, entailment::Entailment, hub::ModelFiles, runtime::{Runtime, release_threads}},
+    nn::{
+        bart::Bart,
+        entailment::Entailment,
+        hub::ModelFiles,
+        runtime::{Runtime, probe, release_threads, take_tally},
+    },
 };
 
 /// One item of the worker's queue.
@@ -60,6 +67,7 @@ impl Costed for Work {
 pub struct Engine {
     models: Vec<Model>,
     meaning: Option<Entailment>,
+    device: Device,
 }
 
 impl Engine {
@@ -84,12 +92,12 @@ impl Engine {
             let context = format!("cannot load {}", checkpoint.origin);
             models.push(Model::load(&checkpoint, bart, encoder.clone()).context(context)?);
         }
-        Ok(Self { models, meaning })
+        Ok(Self { models, meaning, device: runtime.device })
     }
 
     /// Runs `work` once, so that the first request does not pay for libtorch's lazy set-up.
     pub fn warmed_up(mut self, work: Vec<Work>) -> Result<Self> {
-        self.run(work, &mut Batch::standalone())?;
+        self.run(&work, &mut Batch::standalone())?;
         Ok(self)
     }
 }
@@ -98,7 +106,7 @@ impl Worker for Engine {
     type Item = Work;
     type Output = Output;
 
-    fn run(&mut self, work: Vec<Work>, batch: &mut Batch) -> Result<Vec<Output>> {
+    fn run(&mut self, work: &[Work], batch: &mut Batch) -> Result<Vec<Output>> {
         let mut jobs = vec![(Vec::new(), Vec::new()); self.models.len()];
         let mut pairs = (Vec::new(), Vec::new());
         for (place, item) in work.iter().enumerate() {
@@ -119,7 +127,18 @@ impl Worker for Engine {
         Ok(outputs.into_iter().map(|(_, output)| output).collect())
     }
 
+    fn probe(&mut self) -> Result<()> {
+        probe(self.device)
+    }
+
     fn rest(&mut self) {
         release_threads();
     }
+}
+
+/// Books the stage's time, and logs its 8-bit work for the benchmark.
+fn finish_stage(batch: &mut Batch, stage: &'static str) {
+    batch.finish_stage(stage);
+    let tally = take_tally();
+    tracing::trace!(target: "tally", stage, products = tally.products, weight_bytes = tally.weight_bytes);
 }

@@ -7,7 +7,11 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use tch::Tensor;
 
-use super::{Job, Sample, generate::{Task, generate}, shortlist::Head};
+use super::{
+    Job, Sample, finish_stage,
+    generate::{Task, generate},
+    shortlist::Head,
+};
 use crate::{
     batching::Batch,
     diffusion::{
@@ -101,7 +105,7 @@ impl Model {
         let plan_rows: Vec<PlanRow> = lengths.into_iter().enumerate().map(plan_row).collect();
         let controls = self.controls(jobs, &plan_rows);
         synchronize(device);
-        batch.finish_stage("encode");
+        finish_stage(batch, "encode");
 
         let mut samples = vec![Sample::default(); jobs.len()];
         let mut observe = |step: usize, rows: &[usize], z0: &Tensor, layout: &Layout| {
@@ -133,7 +137,7 @@ impl Model {
         let noise = sampling.noise();
         let plans = sampling.run(&noise, None, &mut observe)?;
         synchronize(device);
-        batch.finish_stage("denoise");
+        finish_stage(batch, "denoise");
 
         let rows: Vec<_> =
             jobs.iter().enumerate().map(|(row, &job)| (job, reading(row, job.settings.steps - 1))).collect();
@@ -146,7 +150,7 @@ impl Model {
             sample.complete = output.tokens.last() == Some(&self.reader.decoder.config.eos_token_id);
             (sample.score, sample.tokens) = (output.score, output.tokens);
         }
-        batch.finish_stage("decode");
+        finish_stage(batch, "decode");
         Ok(samples)
     }
 
@@ -202,7 +206,10 @@ impl Model {
             decoder,
             &self.reader.memory(&self.network, sources, plans, &readings)?,
             &self.head.shortlist(&vocabularies),
-            rows.iter().zip(plans.layout.lengths()).map(|row| Task { config: search(row), likely: &row.0.0.source }).collect(),
+            rows.iter()
+                .zip(plans.layout.lengths())
+                .map(|row| Task { config: search(row), likely: &row.0.0.source })
+                .collect(),
             &|row, written| rows[row].0.guide.nudges(&rows[row].0.source, written, &copy_penalties[row]),
             batch,
         )

@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, rc::Rc};
 use serde::Deserialize;
 use tch::{Kind, Tensor};
 
-use super::{Job, Model, Settings, generate::{Task, generate}, shortlist::Head};
+use super::{
+    Job, Model, Settings,
+    generate::{Task, generate},
+    shortlist::Head,
+};
 use crate::{
     batching::Batch,
     diffusion::{
@@ -68,8 +72,9 @@ fn bart_matches_transformers() {
     let rows: Vec<(usize, &Generation)> =
         cases.iter().enumerate().flat_map(|(row, case)| case.generations.iter().map(move |run| (row, run))).collect();
     let memory = Memory::from(states.select(&rows.iter().map(|row| row.0).collect::<Vec<_>>()));
-    let config = |&(_, &Generation { beams, max_length, no_repeat_ngram, .. }): &(usize, &Generation)| {
-        Task { config: SearchConfig::new(beams, bart.config.eos_token_id, max_length, no_repeat_ngram), likely: &[] }
+    let config = |&(_, &Generation { beams, max_length, no_repeat_ngram, .. }): &(usize, &Generation)| Task {
+        config: SearchConfig::new(beams, bart.config.eos_token_id, max_length, no_repeat_ngram),
+        likely: &[],
     };
     let head = Head::new(decoder.head(), None, Kind::Float);
     let whole_vocabulary = head.shortlist(&vec![Vec::new(); rows.len()]);

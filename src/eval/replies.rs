@@ -9,7 +9,10 @@ use crate::{
     batching::QueueLimits,
     diffusion::checkpoint::Checkpoint,
     llm::{Ask, Backend},
-    nn::{hub::ModelId, runtime::{Runtime, release_threads}},
+    nn::{
+        hub::ModelId,
+        runtime::{Runtime, release_threads},
+    },
     pipeline::{DEFAULT_MIN_MEANING, Diffusion, Keywords, LLM_MIN_MEANING, Paraphraser, Request, Text},
     progress::Progress,
     text::literals::Kind,

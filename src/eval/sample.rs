@@ -55,7 +55,7 @@ pub fn draw(
     let text = |tokens: &[u32]| tokenizer.decode(tokens).map(|text| single_spaced(&text));
     for batch in cut_batches(jobs, 2 * runtime.batch_tokens(), |(_, job)| job.cost().length * settings.beams) {
         let (places, jobs): (Vec<usize>, Vec<Work>) = batch.into_iter().unzip();
-        for (place, output) in places.into_iter().zip(engine.run(jobs, &mut Batch::standalone())?) {
+        for (place, output) in places.into_iter().zip(engine.run(&jobs, &mut Batch::standalone())?) {
             let sample = output.sample()?;
             let trace =
                 sample.trace.iter().map(|(sigma, tokens)| Ok((*sigma, text(tokens)?))).collect::<Result<_>>()?;

@@ -1,6 +1,6 @@
 //! Reads a JSON body, whatever its content type, with errors that name the field.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Bytes,
@@ -18,7 +18,16 @@ impl<T: DeserializeOwned> FromRequest<Arc<AppState>> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &Arc<AppState>) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
+        let limit = state.limits.client_timeout_ms;
+        let read = tokio::time::timeout(Duration::from_millis(limit), Bytes::from_request(request, state)).await;
+        let late = |_| {
+            ApiError::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "request_timeout",
+                format!("the body did not arrive within {limit} ms"),
+            )
+        };
+        let bytes = read.map_err(late)?.map_err(|rejection| match rejection.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
                 let message = format!("the body is over the limit of {} bytes", state.limits.max_body_bytes);
                 ApiError::new(status, "body_too_large", message)

@@ -11,6 +11,8 @@ use super::{Limits, body, error::ApiError};
 use crate::pipeline::Keywords;
 
 const MAX_KEYWORD_CHARS: usize = 200;
+/// As JSON. A request keeps its ids parsed, which takes many times their size.
+const MAX_ID_BYTES: usize = 1000;
 
 pub fn text_schema() -> OneOfBuilder {
     let item = OneOfBuilder::new().item(String::schema()).item(Item::schema());
@@ -25,7 +27,7 @@ pub fn text_schema() -> OneOfBuilder {
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Item {
-    /// Any JSON value. The reply echoes it.
+    /// Any JSON value of up to 1,000 bytes. The reply echoes it.
     #[serde(default)]
     pub id: Option<Value>,
     pub text: String,
@@ -74,7 +76,8 @@ pub fn keywords(value: &Value, param: &str, inherited: &Keywords, limits: &Limit
 
 /// A lone text's fault fails the request. An array's item carries its own.
 pub fn items(text: Value, limits: &Limits) -> Result<Vec<(Item, Option<ApiError>)>, ApiError> {
-    let wrong_type = |param: &str, kinds| ApiError::field("invalid_value", param, format!("{param} must be {kinds}"));
+    let wrong_type =
+        |param: &str, kinds: &str| ApiError::field("invalid_value", param, format!("{param} must be {kinds}"));
     let values = match text {
         Value::String(text) => {
             return fault(&text, "text", limits)
@@ -97,6 +100,9 @@ pub fn items(text: Value, limits: &Limits) -> Result<Vec<(Item, Option<ApiError>
             Value::Object(_) => body::from_value(value, &format!("{param}."))?,
             _ => return Err(wrong_type(&param, "a string or an object with a text")),
         };
+        if item.id.as_ref().is_some_and(|id| id.to_string().len() > MAX_ID_BYTES) {
+            return Err(wrong_type(&format!("{param}.id"), &format!("at most {MAX_ID_BYTES} bytes of JSON")));
+        }
         let error = fault(&item.text, &param, limits);
         Ok((item, error))
     };

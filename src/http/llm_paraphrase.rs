@@ -84,7 +84,7 @@ struct LlmReply {
     (status = 500, description = "The batch failed", body = ErrorBody),
     (status = 501, description = "The route is switched off", body = ErrorBody),
     (status = 502, description = "The backend failed", body = ErrorBody),
-    (status = 503, description = "The model is still loading; the message says how far it is. See Retry-After", body = ErrorBody),
+    (status = 503, description = "The model is still loading, and the message says how far it is; or the server is draining. See Retry-After", body = ErrorBody),
     (status = 504, description = "The deadline passed, or the backend timed out", body = ErrorBody),
 ))]
 pub async fn llm_paraphrase(

@@ -14,6 +14,14 @@ use crate::{
     pipeline::Response,
 };
 
+/// What is read at each scrape.
+pub(super) struct Levels {
+    pub queue_depth: usize,
+    pub llm_queue_depth: usize,
+    pub requests: usize,
+    pub is_ready: bool,
+}
+
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
@@ -27,6 +35,9 @@ pub struct Metrics {
     llm_batch_size: Histogram,
     llm_tokens: IntCounterVec,
     llm_failures: IntCounterVec,
+    in_flight: IntGauge,
+    ready: IntGauge,
+    resident_memory: IntGauge,
 }
 
 impl Metrics {
@@ -47,13 +58,11 @@ impl Metrics {
                 Histogram::with_opts(HistogramOpts::new(name, help).buckets(exponential_buckets(1.0, 2.0, 13)?)),
             )
         };
-        Ok(Self {
+        let gauge = |name, help| register(&registry, IntGauge::new(name, help));
+        let metrics = Self {
             requests: counter("requests_total", "Requests; status 499 means the client left", &["route", "status"])?,
             request_duration: seconds("request_duration_seconds", "Time from a request's head to its reply", "route")?,
-            queue_depth: register(
-                &registry,
-                IntGauge::new("queue_depth", "Samples and pairs to score that wait for the worker"),
-            )?,
+            queue_depth: gauge("queue_depth", "Samples and pairs to score that wait for the worker")?,
             batch_size: sizes("batch_size", "Samples and pairs to score in a batch")?,
             stage_duration: seconds(
                 "stage_duration_seconds",
@@ -61,10 +70,7 @@ impl Metrics {
                 "stage",
             )?,
             candidates: counter("candidates_total", "Samples kept, or dropped for a reason", &["outcome"])?,
-            llm_queue_depth: register(
-                &registry,
-                IntGauge::new("llm_queue_depth", "Sentences that wait for the LLM or are being written"),
-            )?,
+            llm_queue_depth: gauge("llm_queue_depth", "Sentences that wait for the LLM or are being written")?,
             llm_batch_size: sizes("llm_batch_size", "Sentences in a step of the embedded LLM")?,
             llm_tokens: counter(
                 "llm_tokens_total",
@@ -76,8 +82,20 @@ impl Metrics {
                 "LLM requests that failed through no fault of their own",
                 &["code"],
             )?,
+            in_flight: gauge("requests_in_flight", "Admitted requests that have no reply yet")?,
+            ready: gauge("ready", "1 while /ready answers 200")?,
+            resident_memory: gauge("resident_memory_bytes", "The process's resident memory; 0 outside Linux")?,
             registry,
-        })
+        };
+        // A rate misses the first event of a series that did not start at zero, and alerts watch these.
+        for route in ["/paraphrase", "/llm-paraphrase", "/score"] {
+            for status in ["200", "429", "500", "504"] {
+                metrics.requests.with_label_values(&[route, status]);
+            }
+        }
+        metrics.llm_failures.with_label_values(&["llm_failed"]);
+        metrics.record_llm_usage(Usage::default());
+        Ok(metrics)
     }
 
     pub fn record_batch(&self, report: &BatchReport) {
@@ -123,9 +141,18 @@ impl Metrics {
         self.stage_duration.with_label_values(&[stage]).observe(time.as_secs_f64());
     }
 
-    pub(super) fn render(&self, queue_depth: usize, llm_queue_depth: usize) -> Result<String> {
-        self.queue_depth.set(queue_depth as i64);
-        self.llm_queue_depth.set(llm_queue_depth as i64);
+    pub(super) fn render(&self, levels: Levels) -> Result<String> {
+        self.queue_depth.set(levels.queue_depth as i64);
+        self.llm_queue_depth.set(levels.llm_queue_depth as i64);
+        self.in_flight.set(levels.requests as i64);
+        self.ready.set(levels.is_ready.into());
+        self.resident_memory.set(resident_bytes().unwrap_or(0));
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
+}
+
+fn resident_bytes() -> Option<i64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(1024 * kilobytes.trim().parse::<i64>().ok()?)
 }

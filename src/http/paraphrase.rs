@@ -36,7 +36,7 @@ struct ParaphraseReply {
     (status = 422, description = "A field is unknown, blank or out of range, or the work is too much", body = ErrorBody),
     (status = 429, description = "The queue is full; see Retry-After", body = ErrorBody),
     (status = 500, description = "The batch failed", body = ErrorBody),
-    (status = 503, description = "The model is still loading; see Retry-After", body = ErrorBody),
+    (status = 503, description = "The model is still loading, or the server is draining; see Retry-After", body = ErrorBody),
     (status = 504, description = "The deadline passed", body = ErrorBody),
 ))]
 pub async fn paraphrase(

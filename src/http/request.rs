@@ -161,8 +161,15 @@ mod tests {
             config: testing::default_checkpoint().config,
             controllers: Vec::new(),
         }];
-        let limits =
-            Limits { max_body_bytes: 0, max_texts: 2, max_text_chars: 5, max_keywords: 2, max_work: 0, timeout_ms: 9 };
+        let limits = Limits {
+            max_body_bytes: 0,
+            max_texts: 2,
+            max_text_chars: 5,
+            max_keywords: 2,
+            max_work: 0,
+            timeout_ms: 9,
+            client_timeout_ms: 9,
+        };
         let fields = [
             "text",
             "n",

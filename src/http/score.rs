@@ -66,7 +66,7 @@ impl ScoreRequest {
     (status = 422, description = "A field is unknown, blank or too long, or there are too many pairs", body = ErrorBody),
     (status = 429, description = "The queue is full; see Retry-After", body = ErrorBody),
     (status = 500, description = "The batch failed", body = ErrorBody),
-    (status = 503, description = "The model is still loading; see Retry-After", body = ErrorBody),
+    (status = 503, description = "The model is still loading, or the server is draining; see Retry-After", body = ErrorBody),
     (status = 504, description = "The deadline passed", body = ErrorBody),
 ))]
 pub async fn score(

@@ -1,12 +1,13 @@
 //! What every handler shares.
 
-use std::sync::OnceLock;
+use std::{sync::OnceLock, time::Duration};
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Metrics;
+use super::{Admission, Metrics};
 use crate::{
+    batching::Fault,
     diffusion::config::ModelConfig,
     llm::{Abilities, Backend, Loader, Status, Templates},
     pipeline::Paraphraser,
@@ -24,6 +25,8 @@ pub struct Limits {
     /// The cap on sentences × `n`.
     pub max_work: usize,
     pub timeout_ms: u64,
+    /// The longest wait for a request's head, for its body, or for the next request.
+    pub client_timeout_ms: u64,
 }
 
 pub struct ServedModel {
@@ -56,7 +59,9 @@ impl ServedLlm {
 pub struct AppState {
     pub device: String,
     pub threads: usize,
+    pub precision: &'static str,
     pub limits: Limits,
+    pub admission: Admission,
     /// The first is the default.
     pub models: Vec<ServedModel>,
     pub meaning_model: String,
@@ -65,4 +70,18 @@ pub struct AppState {
     pub metrics: Metrics,
     /// Set once the models are loaded and warm.
     pub paraphraser: OnceLock<Paraphraser>,
+}
+
+impl AppState {
+    /// Why one of the workers can do no more, if it cannot.
+    pub fn fault(&self) -> Option<Fault> {
+        /// A batch stops between steps once its clients' deadlines have passed, and no step takes this long.
+        const LONGEST_STEP: Duration = Duration::from_secs(120);
+        let patience = Duration::from_millis(self.limits.timeout_ms) + LONGEST_STEP;
+        let of_llm = || match self.llm.as_ref()?.ready()? {
+            Backend::Embedded(embedded) => embedded.fault(patience),
+            Backend::Remote(_) => None,
+        };
+        self.paraphraser.get()?.fault(patience).or_else(of_llm)
+    }
 }

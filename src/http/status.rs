@@ -2,13 +2,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use axum::{Json, extract::State, http::header, response::IntoResponse};
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
     AppState, Limits, ServedLlm, ServedModel,
     error::{ApiError, ErrorBody},
+    metrics::Levels,
 };
 use crate::{
     diffusion::{config::Architecture, solver::Sampler},
@@ -22,18 +28,36 @@ pub struct Status {
 }
 
 /// Liveness.
-#[utoipa::path(get, path = "/health", tag = "status", responses((status = 200, description = "The server is up", body = Status)))]
-pub async fn health() -> Json<Status> {
-    Json(Status { status: "ok" })
+#[utoipa::path(get, path = "/health", tag = "status", responses(
+    (status = 200, description = "The server is up", body = Status),
+    (status = 503, description = "A worker cannot recover; restart the server", body = ErrorBody),
+))]
+pub async fn health(State(state): State<Arc<AppState>>) -> Result<Json<Status>, ApiError> {
+    ensure_healthy(&state).map(|()| Json(Status { status: "ok" }))
+}
+
+fn ensure_healthy(state: &AppState) -> Result<(), ApiError> {
+    let Some(fault) = state.fault() else { return Ok(()) };
+    Err(ApiError::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "worker_failed",
+        format!("a worker has failed: {fault}; restart the server"),
+    ))
 }
 
 /// Readiness.
 #[utoipa::path(get, path = "/ready", tag = "status", responses(
     (status = 200, description = "The models are loaded and warm", body = Status),
-    (status = 503, description = "They are still loading; see Retry-After", body = ErrorBody),
+    (status = 503, description = "They are still loading, the server is draining, or a worker has failed", body = ErrorBody),
 ))]
 pub async fn ready(State(state): State<Arc<AppState>>) -> Result<Json<Status>, ApiError> {
-    state.paraphraser.get().map(|_| Json(Status { status: "ready" })).ok_or_else(ApiError::loading)
+    ensure_ready(&state).map(|()| Json(Status { status: "ready" }))
+}
+
+fn ensure_ready(state: &AppState) -> Result<(), ApiError> {
+    state.admission.ensure_serving()?;
+    state.paraphraser.get().ok_or_else(ApiError::loading)?;
+    ensure_healthy(state)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -42,6 +66,8 @@ pub struct Info {
     /// `cpu` or `cuda:N`.
     device: String,
     threads: usize,
+    /// What the checkpoints' and the meaning model's weights are held in: `int8`, `bf16` or `f32`.
+    precision: &'static str,
     /// The first is the default.
     models: Vec<ModelInfo>,
     /// The entailment model behind `meaning`.
@@ -162,6 +188,7 @@ pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
         version: env!("CARGO_PKG_VERSION"),
         device: state.device.clone(),
         threads: state.threads,
+        precision: state.precision,
         models: state.models.iter().map(ModelInfo::from).collect(),
         meaning_model: state.meaning_model.clone(),
         llm: state.llm.as_ref().map(LlmInfo::from),
@@ -174,7 +201,11 @@ pub async fn info(State(state): State<Arc<AppState>>) -> Json<Info> {
     (status = 200, description = "Prometheus text", body = String, content_type = "text/plain"),
 ))]
 pub async fn metrics(State(state): State<Arc<AppState>>) -> Result<impl IntoResponse, ApiError> {
-    let llm_depth = state.llm.as_ref().and_then(ServedLlm::ready).map_or(0, |backend| backend.depth());
-    let text = state.metrics.render(state.paraphraser.get().map_or(0, Paraphraser::queue_depth), llm_depth);
+    let text = state.metrics.render(Levels {
+        queue_depth: state.paraphraser.get().map_or(0, Paraphraser::queue_depth),
+        llm_queue_depth: state.llm.as_ref().and_then(ServedLlm::ready).map_or(0, |backend| backend.depth()),
+        requests: state.admission.under_way(),
+        is_ready: ensure_ready(&state).is_ok(),
+    });
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|_| ApiError::internal())?))
 }

@@ -171,7 +171,10 @@ impl EncoderLayer {
         let firsts = indices(layout.starts().iter().copied(), layout.device());
         let sight = Sight::new((0..layout.lengths().len()).map(|at| (1, layout.span(at).collect())), layout.device());
         let (queries, keys_values) = split_queries(&self.qkv.forward(x));
-        self.finish(&x.index_select(0, &firsts), &sight.attend(&queries.index_select(0, &firsts), &keys_values, self.heads, None))
+        self.finish(
+            &x.index_select(0, &firsts),
+            &sight.attend(&queries.index_select(0, &firsts), &keys_values, self.heads, None),
+        )
     }
 
     fn finish(&self, x: &Tensor, attended: &Tensor) -> Tensor {

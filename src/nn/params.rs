@@ -120,7 +120,10 @@ impl Params<'_> {
 
     /// For small layers that gain nothing from 8 bits.
     pub fn unquantized(&self) -> Self {
-        Self { matmul_kind: if self.matmul_kind == Kind::Int8 { Kind::Float } else { self.matmul_kind }, ..self.clone() }
+        Self {
+            matmul_kind: if self.matmul_kind == Kind::Int8 { Kind::Float } else { self.matmul_kind },
+            ..self.clone()
+        }
     }
 
     pub fn contains(&self, name: &str) -> bool {

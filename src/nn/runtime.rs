@@ -3,9 +3,9 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::{Result, ensure};
-use tch::{Cuda, Device, Kind};
+use tch::{Cuda, Device, Kind, Tensor};
 
-pub use super::cpu::threads::release_threads;
+pub use super::cpu::{int8::take_tally, threads::release_threads};
 
 /// The value of `--device`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,14 @@ impl Runtime {
         Ok(Self { device, threads, precision: Kind::Float })
     }
 
+    pub fn precision_name(&self) -> &'static str {
+        match self.precision {
+            Kind::Int8 => "int8",
+            Kind::BFloat16 => "bf16",
+            _ => "f32",
+        }
+    }
+
     /// Enough tokens to keep the device busy, and few enough that a batch stays short.
     pub fn batch_tokens(&self) -> usize {
         if self.device.is_cuda() { 16_384 } else { 1024 }
@@ -85,6 +93,13 @@ impl fmt::Display for Runtime {
 /// The narrowest type in which the device runs frozen linear layers.
 pub fn fastest_kind(device: Device) -> Kind {
     if device.is_cuda() { Kind::BFloat16 } else { Kind::Int8 }
+}
+
+/// Fails if the device cannot do a trivial sum, as a GPU cannot after an error that poisons its context.
+pub fn probe(device: Device) -> Result<()> {
+    let sum = Tensor::f_ones([2], (Kind::Float, device))?.f_sum(Kind::Float)?.f_double_value(&[])?;
+    ensure!(sum == 2.0, "one and one made {sum}");
+    Ok(())
 }
 
 /// Waits for queued GPU work, so that a clock read next measures it.

@@ -147,7 +147,8 @@ impl Sight {
             let queries = Layout::new(sequences.iter().map(|(queries, _)| queries.len()).collect(), self.device);
             let keys = sequences.iter().flat_map(|(_, keys)| (0..most).map(|at| keys[at.min(keys.len() - 1)]));
             let rows = if self.rule.is_causal { queries.longest } else { 1 };
-            let seen = (0..sequences.len()).flat_map(|at| (0..rows as usize).map(move |query| self.rule.seen(at, query)));
+            let seen =
+                (0..sequences.len()).flat_map(|at| (0..rows as usize).map(move |query| self.rule.seen(at, query)));
             let bias = seen.flat_map(|seen| (0..most).map(move |key| if key < seen { 0.0 } else { MASKED }));
             let bias = floats(bias, self.device).view([-1, 1, rows, most as i64]);
             Padded { queries, keys: indices(keys, self.device), bias }

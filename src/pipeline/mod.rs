@@ -13,7 +13,7 @@ mod request;
 mod sampler;
 mod scoring;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 
@@ -24,7 +24,7 @@ pub use self::{
     scoring::MEANING_MODEL,
 };
 use crate::{
-    batching::{BatchReport, Queue, QueueError, QueueLimits, Timings},
+    batching::{BatchReport, Fault, Queue, QueueError, QueueLimits, Timings},
     diffusion::{checkpoint::Checkpoint, config::ModelConfig},
     engine::{Engine, Job, Output, Settings, Work},
     llm::LlmError,
@@ -104,6 +104,11 @@ impl Paraphraser {
     /// Samples and pairs that wait for the worker.
     pub fn queue_depth(&self) -> usize {
         self.queue.depth()
+    }
+
+    /// Why the worker can do no more, if it cannot.
+    pub fn fault(&self, patience: Duration) -> Option<Fault> {
+        self.queue.fault(patience)
     }
 
     /// Has the meaning model score the candidates that have passed the text checks.

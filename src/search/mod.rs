@@ -153,7 +153,8 @@ impl Search {
     /// As [`Self::candidates_needed`], for this step and, with one beam and no penalty but an n-gram ban, the next `steps` too.
     pub fn candidates_needed_within(&self, steps: usize) -> usize {
         let longest = self.live.iter().map(Vec::len).max().unwrap_or(0);
-        self.candidates_needed() + if steps > 0 && self.config.penalties.no_repeat_ngram > 0 { longest + steps } else { 0 }
+        self.candidates_needed()
+            + if steps > 0 && self.config.penalties.no_repeat_ngram > 0 { longest + steps } else { 0 }
     }
 
     /// False if, at some step, a token beyond the given candidates could have been chosen.

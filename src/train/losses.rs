@@ -201,12 +201,7 @@ fn mixture_entropy(
 }
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
-pub fn adapter(
-    recipe: &AdapterRecipe,
-    model: &Model,
-    batch: &Loaded,
-    rng: &mut ChaCha8Rng,
-) -> Result<Loss> {
+pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
     let (plans, stops) = flawed_plans(recipe, model, batch, rng)?;
     let reading = |row: usize| Reading {
         source: row,
@@ -224,8 +219,11 @@ pub fn adapter(
     let vocabularies: Vec<Vec<u32>> =
         batch.rows().map(|row| [&*batch.source_tokens[row], &batch.target_tokens[row]].concat()).collect();
     let shortlist = model.head.shortlist(&vocabularies);
-    let columns: Vec<Vec<u32>> =
-        batch.target_tokens.iter().map(|tokens| tokens[1..].iter().filter_map(|&id| Some(shortlist.column(id)? as u32)).collect()).collect();
+    let columns: Vec<Vec<u32>> = batch
+        .target_tokens
+        .iter()
+        .map(|tokens| tokens[1..].iter().filter_map(|&id| Some(shortlist.column(id)? as u32)).collect())
+        .collect();
     let (columns, layout) = pack_tokens(&columns, plans.layout.device());
     let entropy = shortlist.log_probs(&states.values.index_select(0, &scored), &layout.sequence).nll_loss(&columns);
     Ok(Loss { total: entropy.shallow_clone(), parts: vec![("token", entropy)] })

@@ -1,7 +1,5 @@
 //! Requests that share the worker.
 
-use std::net::TcpStream;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -9,17 +7,6 @@ use crate::{
     harness::{Server, wait_until},
     texts,
 };
-
-/// Occupies the worker with a sample that would take minutes, until the stream is dropped.
-fn occupy(server: &Server) -> TcpStream {
-    let text = "The committee agreed that the proposal should be reviewed again before the end of the year.";
-    let stream = server.send_and_hold(
-        "/paraphrase",
-        &json!({"text": text, "n": 2, "raw": true, "trace": true, "steps": 1000, "beams": 16}),
-    );
-    wait_until("one sample runs and one waits", || server.metric("queue_depth") == 1.0);
-    stream
-}
 
 #[test]
 fn a_seed_gives_the_same_text_alone_and_inside_a_mixed_batch() {
@@ -34,7 +21,7 @@ fn a_seed_gives_the_same_text_alone_and_inside_a_mixed_batch() {
     ];
     let alone: Vec<Value> = bodies.iter().map(|body| server.paraphrase(body)).collect();
 
-    let (blocker, batches) = (occupy(&server), server.metric("batch_size_count"));
+    let (blocker, batches) = (server.occupy(), server.metric("batch_size_count"));
     let together: Vec<Value> = std::thread::scope(|scope| {
         let clients: Vec<_> = bodies.iter().map(|body| scope.spawn(|| server.paraphrase(body))).collect();
         wait_until("all 19 samples wait", || server.metric("queue_depth") == 20.0);
@@ -61,7 +48,7 @@ fn work_over_the_budget_is_split_and_gives_the_same_text() {
 fn overload_and_deadlines_are_refused_and_a_disconnect_frees_the_worker() {
     let server = Server::start(&["--max-queue", "4"]);
     let post = |body: Value| server.request(Method::POST, "/paraphrase").json(&body).send().unwrap();
-    let blocker = occupy(&server);
+    let blocker = server.occupy();
 
     let full = post(json!({"text": "Hello there.", "n": 4, "raw": true}));
     assert_eq!(full.status(), 429);

@@ -1,9 +1,11 @@
-//! Runs the real binary on a free loopback port. The benchmark shares this file.
+//! Runs the real binary, and other programs, on free loopback ports. The benchmarks share this file.
 
 use std::{
     io::{BufRead, BufReader},
+    net::TcpListener,
+    path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::{Duration, Instant},
 };
 
@@ -21,6 +23,46 @@ pub fn paraphrased() -> Command {
     command
 }
 
+/// A program that `scripts/tools` installs.
+pub fn tool(name: &str) -> Command {
+    static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| printed(&mut Command::new("scripts/tools")).into());
+    let mut command = Command::new(TOOLS.join(name));
+    command.env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+/// Downloads a chat model, and gives its folder.
+pub fn llm_folder(model: &str) -> PathBuf {
+    printed(paraphrased().args(["download", "--llm-model", model])).rsplit(" is in ").next().unwrap().into()
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?} failed:\n{stdout}\n{stderr}");
+    stdout.trim_end().into()
+}
+
+/// The value of a `name: value` line in a file under `/proc`.
+pub fn proc_field(path: &str, name: &str) -> String {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let line = text.lines().find(|line| line.starts_with(name)).and_then(|line| line.split_once(':'));
+    line.map_or("unknown".into(), |(_, value)| value.trim().into())
+}
+
+/// `VmRSS` for the resident memory, or `VmHWM` for its peak.
+pub fn memory_kb(process: &Child, field: &str) -> f64 {
+    proc_field(&format!("/proc/{}/status", process.id()), field).trim_end_matches(" kB").parse().unwrap()
+}
+
+/// Sends SIGTERM.
+pub fn terminate(process: &Child) {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::kill(process.id() as i32, libc::SIGTERM) };
+}
+
 /// Polls until `done`. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
@@ -29,6 +71,10 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(900), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 pub fn client() -> Client {
@@ -69,7 +115,7 @@ impl Server {
 
     /// Starts `serve` and waits only until it listens.
     pub fn listening(mut command: Command, args: &[&str]) -> Self {
-        command.args(["serve", "--port", "0", "--log-format", "json"]).args(args).stderr(Stdio::piped());
+        command.env("PARAPHRASED_PORT", "0").args(["serve", "--log-format", "json"]).args(args).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut lines = lines.map(|line| serde_json::from_str(&line).unwrap_or(Value::String(line)));
@@ -92,6 +138,10 @@ impl Server {
         succeed(self.request(Method::POST, "/paraphrase").json(body))
     }
 
+    pub fn memory_kb(&self, field: &str) -> f64 {
+        memory_kb(&self.process, field)
+    }
+
     /// A series from `/metrics`, named without the prefix. One not yet seen is 0.
     pub fn metric(&self, series: &str) -> f64 {
         let text = self.request(Method::GET, "/metrics").send().unwrap().text().unwrap();
@@ -103,6 +153,34 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Another project's server.
+pub struct Peer {
+    pub process: Child,
+    pub url: String,
+}
+
+impl Peer {
+    /// `command` is given a free port.
+    pub fn start(command: impl FnOnce(u16) -> Command, ready_path: &str) -> Self {
+        let port = free_port();
+        let process = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut peer = Self { process, url: format!("http://127.0.0.1:{port}") };
+        wait_until("the peer is ready", || {
+            assert!(peer.process.try_wait().unwrap().is_none(), "the peer exited");
+            client().get(format!("{}{ready_path}", peer.url)).send().is_ok_and(|reply| reply.status() == 200)
+        });
+        peer
+    }
+}
+
+impl Drop for Peer {
+    /// Asks, so that it stops its own children.
+    fn drop(&mut self) {
+        terminate(&self.process);
         let _ = self.process.wait();
     }
 }

@@ -1,15 +1,24 @@
 //! The binary as users meet it: through its command line and a real socket, with the real models.
 
+mod access;
+mod augment;
 mod batching;
 mod checks;
+mod deployment;
 mod errors;
 mod evaluation;
 mod harness;
 mod keywords;
+mod lifecycle;
+mod limits;
 mod llm;
 mod paraphrase;
+mod playground;
+mod replicas;
 mod routes;
+mod schemathesis;
 mod startup;
+mod traces;
 mod training;
 
 use std::{
@@ -19,9 +28,9 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use harness::Server;
-use reqwest::blocking::RequestBuilder;
-use serde_json::Value;
+use harness::{Server, terminate, wait_until};
+use reqwest::{Method, blocking::RequestBuilder};
+use serde_json::{Value, json};
 
 /// A server at its defaults.
 fn server() -> Arc<Server> {
@@ -54,6 +63,25 @@ impl Server {
         let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
         write!(stream, "POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
         stream
+    }
+
+    /// Occupies the worker with a sample that would take minutes, until the stream is dropped.
+    fn occupy(&self) -> TcpStream {
+        let text = "The committee agreed that the proposal should be reviewed again before the end of the year.";
+        let body = json!({"text": text, "n": 2, "raw": true, "trace": true, "steps": 1000, "beams": 16});
+        let stream = self.send_and_hold("/paraphrase", &body);
+        wait_until("one sample runs and one waits", || self.metric("queue_depth") == 1.0);
+        stream
+    }
+
+    fn status(&self, path: &str) -> u16 {
+        self.request(Method::GET, path).send().unwrap().status().as_u16()
+    }
+
+    /// Sends SIGTERM, and waits for the exit, which must be a success.
+    fn stop(&mut self) {
+        terminate(&self.process);
+        assert!(self.process.wait().unwrap().success());
     }
 }
 

@@ -14,7 +14,7 @@ use super::{
     options::{CorpusArgs, InferenceArgs, ModelArgs, Precision, at_least_one},
 };
 use crate::{
-    corpus::{self, Pair},
+    corpus::{Pair, Source},
     diffusion::{checkpoint::Checkpoint, config::ModelConfig, solver::Sampler},
     engine::Settings,
     eval::{self, Drawn, Measure, ParaJudge, Replies, Route},
@@ -200,7 +200,7 @@ fn outputs(args: &Args, pairs: &[Pair], total: usize, runtime: Runtime) -> Resul
     let untraced = |text: &String| Drawn { text: text.clone(), ..Drawn::default() };
     match (&args.outputs, args.baseline) {
         (Some(path), _) => {
-            let lines = corpus::read_lines(path)?;
+            let lines = Source { path, reading: args.corpus.corpus(Vec::new()).reading }.read_lines()?;
             let (found, wanted) = (lines.len(), pairs.len());
             ensure!(found == wanted || found == total, "{} has {found} lines for {wanted} pairs", path.display());
             Ok(lines[..wanted].iter().map(untraced).collect())

@@ -70,7 +70,14 @@ impl Block {
     }
 
     /// `[T, W]` to `[T, W]`. `modulation` `[B, 6, W]` holds a scale and a shift for each of the three norms.
-    pub fn forward(&self, x: Tensor, layout: &Layout, sights: &Sights, modulation: &Tensor, context: &BlockContext) -> Tensor {
+    pub fn forward(
+        &self,
+        x: Tensor,
+        layout: &Layout,
+        sights: &Sights,
+        modulation: &Tensor,
+        context: &BlockContext,
+    ) -> Tensor {
         let BlockContext { keys_values, self_bias, cross_bias } = context;
         let modulation = modulation.unbind(1);
         let norm = |x: &Tensor, at: usize| adaptive_norm(x, layout, &(&modulation[at] + 1.0), &modulation[at + 1]);

@@ -234,7 +234,8 @@ impl Compact {
         let chosen = embedding.forward(&p_anchor) * 2.0 + own_source.mix(&p_copy, &bound.source);
         let (left, right) = (chosen.roll([1], [0]) * &bound.has_left, chosen.roll([-1], [0]) * &bound.has_right);
         let window = self.neighbours.forward(&Tensor::cat(&[left, chosen, right], -1));
-        let mixed = plus(plus(self.anchor_mean.forward(&p_anchor), &bound.centre), &own_source.mix(&p_copy, &bound.copies));
+        let mixed =
+            plus(plus(self.anchor_mean.forward(&p_anchor), &bound.centre), &own_source.mix(&p_copy, &bound.copies));
         let z0 = plus(self.output.forward(&(Activation::Gelu.of(&window) + h)), &mixed);
         let skip = skip_scale.exp() * 0.3 / (variance + 0.3);
         let mixture = Mixture { probabilities, anchor_tokens: self.anchor_token.shallow_clone() };

@@ -8,6 +8,8 @@ mod worker;
 
 use std::sync::Arc;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use tch::Kind;
 
@@ -18,7 +20,7 @@ use self::{
 };
 use super::{Abilities, Ask, LlmError, Refusal, Source, TooLong, Written, markers::defuse, setup::Setup};
 use crate::{
-    batching::{BatchReport, Queue, Timings},
+    batching::{BatchReport, Fault, Queue, Timings},
     nn::{
         hub::{ModelId, Report},
         runtime::Runtime,
@@ -72,6 +74,10 @@ impl Embedded {
     pub fn abilities(&self) -> Abilities {
         let chat = matches!(self.model.form, Form::Chat(_));
         Abilities { chat, continuation: chat, search: true }
+    }
+
+    pub fn fault(&self, patience: Duration) -> Option<Fault> {
+        self.queue.fault(patience)
     }
 
     pub fn depth(&self) -> usize {

@@ -15,12 +15,13 @@ use crate::{
     nn::{
         history::{Feed, Generator, History, Pass},
         ops::top_k,
-        runtime::release_threads,
+        runtime::{probe, release_threads},
     },
     search::{Candidate, Search},
 };
 
 /// One sentence's search.
+#[derive(Clone)]
 pub struct Job {
     /// What is read once and kept for later jobs: a template's tokens, or an encoder's source.
     pub shared: Arc<[u32]>,
@@ -114,8 +115,10 @@ impl Stepper for Writer {
 
         let needed = running.iter().map(|running| running.job.search.candidates_needed()).max().unwrap_or(1);
         let needed = needed.min(log_probs.size()[1] as usize);
-        let candidates: Vec<Candidate> =
-            top_k(&log_probs, needed)?.into_iter().map(|(token, log_prob)| Candidate { token: token as u32, log_prob }).collect();
+        let candidates: Vec<Candidate> = top_k(&log_probs, needed)?
+            .into_iter()
+            .map(|(token, log_prob)| Candidate { token: token as u32, log_prob })
+            .collect();
         let (mut lists, mut outputs) = (candidates.chunks(needed), Vec::new());
         for Running { job: Job { search, .. }, own, parents, .. } in running {
             let own_lists: Vec<&[Candidate]> = lists.by_ref().take(search.live().len()).collect();
@@ -125,6 +128,10 @@ impl Stepper for Writer {
         }
         batch.finish_stage(stage);
         Ok(outputs)
+    }
+
+    fn probe(&mut self) -> Result<()> {
+        probe(self.network.shape().device)
     }
 
     fn rest(&mut self) {

@@ -129,7 +129,10 @@ impl Decoder {
     /// Computes the memory's keys, and makes room for `slots` tokens.
     pub fn start<'a>(&self, memory: &'a Memory, slots: usize) -> Cache<'a> {
         let own = || Tensor::empty([slots as i64, 2 * self.config.d_model], (Kind::Float, self.head().device()));
-        Cache { memory, layers: self.layers.iter().map(|layer| [own(), layer.cross_kv.forward(&memory.states)]).collect() }
+        Cache {
+            memory,
+            layers: self.layers.iter().map(|layer| [own(), layer.cross_kv.forward(&memory.states)]).collect(),
+        }
     }
 
     /// The states `[T, D]` of the feeds' new tokens.
@@ -138,7 +141,8 @@ impl Decoder {
         let ids = indices(feeds.iter().flat_map(|feed| &feed.tokens).map(|&id| id as usize), device);
         let mut x = self.embeddings.forward(&ids, &indices(feeds.iter().flat_map(Feed::positions), device));
         if let Some(steering) = &memory.steering {
-            x += steering.index_select(0, &indices(feeds.iter().flat_map(|feed| feed.positions().map(|_| feed.row)), device));
+            x += steering
+                .index_select(0, &indices(feeds.iter().flat_map(|feed| feed.positions().map(|_| feed.row)), device));
         }
         let slots = indices(feeds.iter().flat_map(|feed| &feed.slots[feed.positions()]).copied(), device);
         let own = Sight::new(feeds.iter().map(|feed| (feed.tokens.len(), feed.slots.clone())), device).causal();

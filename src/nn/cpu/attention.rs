@@ -45,7 +45,9 @@ pub fn attend(queries: &Tensor, heads: Heads, scale: f32, keys: &impl Keys) -> T
         for first in span.clone().step_by(TASK_QUERIES) {
             let own = first..span.end.min(first + TASK_QUERIES);
             let step = TASK_PAIRS.div_ceil(own.len() * group);
-            tasks.extend((0..count).step_by(step).map(|head| (run, span.start, own.clone(), head..count.min(head + step))));
+            tasks.extend(
+                (0..count).step_by(step).map(|head| (run, span.start, own.clone(), head..count.min(head + step))),
+            );
         }
     }
     assert!(covered == queries.rows && queries.width == count * group * width, "the queries do not fit their keys");
@@ -66,7 +68,13 @@ pub fn attend(queries: &Tensor, heads: Heads, scale: f32, keys: &impl Keys) -> T
                     keys.biases(run, query - start, head, &mut scores);
                     // SAFETY: no other task has this head of this query.
                     let out = unsafe { results.part(query * queries.width + column, width) };
-                    lanes::attend(&queries.row(query)[column..][..width], [&pairs.0, &pairs.1], scale, &mut scores, out);
+                    lanes::attend(
+                        &queries.row(query)[column..][..width],
+                        [&pairs.0, &pairs.1],
+                        scale,
+                        &mut scores,
+                        out,
+                    );
                 }
             }
         }

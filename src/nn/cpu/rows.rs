@@ -58,6 +58,8 @@ pub fn top_k(scores: &Tensor, count: usize) -> Vec<(usize, f32)> {
     let mut best = vec![(0, 0.0); scores.rows * count];
     let lists = Disjoint(best.as_mut_ptr());
     // SAFETY: each row has its own list.
-    parallel_chunks(scores.rows, scores.width, |row| lanes::top(scores.row(row), unsafe { lists.part(row * count, count) }));
+    parallel_chunks(scores.rows, scores.width, |row| {
+        lanes::top(scores.row(row), unsafe { lists.part(row * count, count) })
+    });
     best
 }

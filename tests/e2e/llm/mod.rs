@@ -3,7 +3,7 @@
 mod cases;
 mod embedded;
 mod faults;
-mod mock;
+pub mod mock;
 mod servers;
 
 use std::sync::{Arc, Mutex, Weak};
@@ -16,7 +16,7 @@ use crate::{
     shared,
 };
 
-const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// A short template, which keeps the searches quick.
 const SHORT_TEMPLATE: &str = "short=tests/fixtures/template-format-1.toml";
 
@@ -48,7 +48,7 @@ impl Server {
         crate::harness::succeed(self.llm_request(body))
     }
 
-    fn llm_info(&self) -> Value {
+    pub fn llm_info(&self) -> Value {
         crate::harness::succeed(self.request(Method::GET, "/info"))["llm"].take()
     }
 }

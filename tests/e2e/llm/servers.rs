@@ -2,9 +2,7 @@
 
 use std::{
     fs,
-    net::TcpListener,
-    path::PathBuf,
-    process::{Child, Command, Stdio},
+    path::{Path, PathBuf},
     sync::LazyLock,
 };
 
@@ -15,52 +13,19 @@ use serde_json::{Value, json};
 use super::{MODEL, SHORT_TEMPLATE, completions, loaded, mock::Mock};
 use crate::{
     assert_refused,
-    harness::{Server, client, paraphrased, succeed, wait_until},
+    harness::{Peer, Server, client, llm_folder, printed, succeed, tool},
     note, run,
 };
 
 const KEY: &str = "a-key-for-the-tests";
 const SENTENCE: &str = "The meeting was postponed because two members were ill.";
 
-/// Holds the servers' programs and the model for them.
-static PEERS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let listing = run(paraphrased().args(["download", "--llm-model", MODEL]), 0).0;
-    let folder = listing.trim_end().rsplit(" is in ").next().unwrap();
-    run(Command::new("scripts/peers").arg(folder), 0).0.trim_end().into()
+/// The model, as the servers take it.
+static GGUF: LazyLock<PathBuf> = LazyLock::new(|| {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("model.gguf");
+    printed(tool("python").arg("tests/peers/gguf_of.py").arg(llm_folder(MODEL)).arg(&path));
+    path
 });
-
-struct Peer {
-    process: Child,
-    url: String,
-}
-
-impl Peer {
-    /// `command` is given a free port.
-    fn start(command: impl FnOnce(u16) -> Command, ready_path: &str) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let process = command(port).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut peer = Self { process, url: format!("http://127.0.0.1:{port}") };
-        wait_until("the peer is ready", || {
-            assert!(peer.process.try_wait().unwrap().is_none(), "the peer exited");
-            client().get(format!("{}{ready_path}", peer.url)).send().is_ok_and(|reply| reply.status() == 200)
-        });
-        peer
-    }
-}
-
-impl Drop for Peer {
-    /// Asks first, so that Ollama stops the process that holds its model.
-    fn drop(&mut self) {
-        let _ = Command::new("sh").args(["-c", &format!("kill {}", self.process.id())]).status();
-        let _ = self.process.wait();
-    }
-}
-
-fn program(name: &str) -> Command {
-    let mut command = Command::new(PEERS.join("bin").join(name));
-    command.env_remove("LD_LIBRARY_PATH");
-    command
-}
 
 fn front(url: &str, kind: &str) -> Server {
     Server::start(&[
@@ -143,8 +108,8 @@ fn vllm_over(llama: String, client: Client) -> Mock {
 fn every_kind_of_server_writes_what_the_embedded_model_does() {
     let embedded = loaded(&["--llm-model", MODEL, "--llm-precision", "f32"]);
     let command = |port: u16| {
-        let mut command = program("llama-server");
-        command.arg("--model").arg(PEERS.join("model.gguf")).args([
+        let mut command = tool("llama-server");
+        command.arg("--model").arg(GGUF.as_path()).args([
             "--host",
             "127.0.0.1",
             "--port",
@@ -193,7 +158,7 @@ fn every_kind_of_server_writes_what_the_embedded_model_does() {
 
     let home = tempfile::tempdir().unwrap();
     let ollama = |address: &str, args: &[&str]| {
-        let mut command = program("ollama");
+        let mut command = tool("ollama");
         command
             .current_dir(&home)
             .env("HOME", home.path())
@@ -207,7 +172,7 @@ fn every_kind_of_server_writes_what_the_embedded_model_does() {
     let template = "{{ range $at, $message := .Messages }}{{ if $at }}<|im_end|>\n{{ end }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ end }}";
     let modelfile = format!(
         "FROM {}\nTEMPLATE \"\"\"{template}\"\"\"\nPARAMETER num_thread 1\nPARAMETER num_ctx 1024\n",
-        PEERS.join("model.gguf").display()
+        GGUF.as_path().display()
     );
     fs::write(home.path().join("Modelfile"), modelfile).unwrap();
     run(&mut ollama(&peer.url, &["create", "small"]), 0);

@@ -5,11 +5,16 @@
 
 mod kernels;
 
+use std::cell::Cell;
+
 use pulp::{Arch, Simd, with_simd};
 use tch::Tensor;
 
 use self::kernels::{Kernel, MAX_ROWS, Tile};
-use super::{Disjoint, Floats, output, prefetch, threads::{parallel_chunks, parallel_for}};
+use super::{
+    Disjoint, Floats, output, prefetch,
+    threads::{parallel_chunks, parallel_for},
+};
 
 /// Inputs that share a scale.
 const BLOCK: usize = 64;
@@ -21,6 +26,22 @@ const BAND: usize = 96;
 const TASK_WEIGHTS: usize = 1 << 17;
 /// Even a small matrix is cut into this many units.
 const MIN_TASKS: usize = 8;
+
+/// What one thread has asked of the kernels. The benchmark sets it against the machine's limits.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub products: usize,
+    pub weight_bytes: usize,
+}
+
+thread_local! {
+    static TALLY: Cell<Tally> = Cell::default();
+}
+
+/// The calling thread's, since the last call.
+pub fn take_tally() -> Tally {
+    TALLY.take()
+}
 
 /// Four consecutive weights of each of a panel's outputs, plus 128.
 #[derive(Clone, Copy)]
@@ -82,6 +103,8 @@ impl Matrix {
         let (y, results) = output(blocks.len() / width, outputs);
 
         let (rows, depth, panels) = (blocks.len() / width, width * BLOCK / 4, outputs.div_ceil(PANEL));
+        let (Tally { products, weight_bytes }, weights) = (TALLY.get(), self.inputs * outputs);
+        TALLY.set(Tally { products: products + rows * weights, weight_bytes: weight_bytes + weights });
         let panels_a_task = (TASK_WEIGHTS / (depth * 4 * PANEL)).min(panels / MIN_TASKS).max(1);
         let tasks_a_band = panels.div_ceil(panels_a_task);
         parallel_for(rows.div_ceil(BAND) * tasks_a_band, &|task| {
@@ -132,7 +155,13 @@ impl Matrix {
 
 #[with_simd(scale_and_shift = Arch::new())]
 #[inline(always)]
-fn scale_and_shift_with<S: Simd>(_simd: S, sums: &[[f32; PANEL]], scales: &[f32], bias: &[f32], targets: &mut [&mut [f32]]) {
+fn scale_and_shift_with<S: Simd>(
+    _simd: S,
+    sums: &[[f32; PANEL]],
+    scales: &[f32],
+    bias: &[f32],
+    targets: &mut [&mut [f32]],
+) {
     for (sums, target) in sums.iter().zip(targets) {
         // A whole panel's length is known to the compiler.
         if let (Some(scales), Some(bias), Some(target)) =
