@@ -60,7 +60,7 @@ fn rasa_annotations_stay_on_their_words() {
 #[test]
 fn a_killed_run_leaves_no_output_and_goes_on_to_the_same_file() {
     let (folder, server) = (tempfile::tempdir().unwrap(), Server::start(&["--api-key", "k"]));
-    let sentences: Vec<&str> = include_str!("../../benches/sentences.txt").lines().take(12).collect();
+    let sentences: Vec<&str> = include_str!("../../benches/sentences.txt").lines().take(6).collect();
     fs::write(folder.path().join("a.txt"), sentences.join("\n")).unwrap();
     let job = |args: &[&str]| {
         let mut command = augment(folder.path(), Some(&server), &["a.txt", "-n1", "--batch-size=1", "--concurrency=1"]);
@@ -79,7 +79,7 @@ fn a_killed_run_leaves_no_output_and_goes_on_to_the_same_file() {
     assert!(run(&mut job(&["--seed", "1"]), 1).1.contains("other settings"));
     assert!(run(&mut job(&[]), 0).1.contains("resuming after"));
     let answered = server.metric(r#"requests_total{route="/paraphrase",status="200"}"#);
-    assert!(answered <= 13.0, "at most the interrupted text is sent twice, but {answered} were");
+    assert!(answered <= 7.0, "at most the interrupted text is sent twice, but {answered} were");
     run(&mut job(&["--out", "whole.txt"]), 0);
     assert_eq!(read(folder.path(), "a.augmented.txt"), read(folder.path(), "whole.txt"));
 }

@@ -1,4 +1,4 @@
-//! Two replicas behind a real nginx, watched by a real Prometheus, both set up from `deploy`.
+//! Two replicas behind a real nginx, watched by a real Prometheus, both set up from our files.
 
 use std::{
     fs,
@@ -38,12 +38,10 @@ fn nginx(folder: &Path, ports: [u16; 2]) -> Peer {
 fn prometheus(folder: &Path, ports: [u16; 2]) -> Peer {
     let rules = fs::read_to_string("deploy/monitoring/alerts.yaml").unwrap();
     fs::write(folder.join("rules.yaml"), rules.split_once("\nspec:\n").unwrap().1).unwrap();
-    let config = json!({
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": ["rules.yaml"],
-        "scrape_configs": [{"job_name": "paraphrased", "static_configs": [{"targets": ports.map(|port| format!("127.0.0.1:{port}"))}]}],
-    });
-    fs::write(folder.join("prometheus.yml"), config.to_string()).unwrap();
+    let targets = ports.map(|port| format!("\"127.0.0.1:{port}\"")).join(", ");
+    let config = fs::read_to_string("docker/prometheus.yaml").unwrap().replace("\"paraphrased:8080\"", &targets);
+    let config = config.replace("15s", "1s\n  evaluation_interval: 1s") + "rule_files: [rules.yaml]\n";
+    fs::write(folder.join("prometheus.yml"), config).unwrap();
     let command = |port: u16| {
         let mut command = tool("prometheus");
         command.current_dir(folder).arg(format!("--web.listen-address=127.0.0.1:{port}"));

@@ -146,3 +146,14 @@ fn a_missing_libtorch_is_explained() {
     let empty = tempfile::tempdir().unwrap();
     assert!(failure(Command::new("scripts/libtorch").env("LIBTORCH", empty.path())).contains("holds no libtorch"));
 }
+
+#[test]
+fn the_threads_spin_briefly_unless_the_user_chooses() {
+    let spins = |chosen: Option<(&str, &str)>| {
+        let mut command = paraphrased();
+        command.arg("--version").env("OMP_DISPLAY_ENV", "verbose").env_remove("GOMP_SPINCOUNT").envs(chosen);
+        crate::run(&mut command, 0).1
+    };
+    assert!(spins(None).contains("GOMP_SPINCOUNT = '4000'"));
+    assert!(spins(Some(("OMP_WAIT_POLICY", "passive"))).contains("GOMP_SPINCOUNT = '0'"));
+}

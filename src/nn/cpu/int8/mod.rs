@@ -195,7 +195,7 @@ mod tests {
             let (x, weight, bias) = (values(rows, inputs), values(outputs, inputs).flip(0), values(1, outputs).view([-1]));
             let mut matrix = Matrix::new(&weight, &bias);
             let y = matrix.forward(&x);
-            assert_close(&y, &x.linear(&weight, Some(&bias)), 0.015 * (inputs as f64).sqrt());
+            assert_close(&y, &x.linear(&weight, Some(&bias)), 0.022 * (inputs as f64).sqrt());
             prop_assert_eq!(matrix.forward(&x.get(rows - 1)), y.get(rows - 1));
             for kernel in Kernel::available() {
                 matrix.kernel = kernel;

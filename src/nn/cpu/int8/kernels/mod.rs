@@ -7,6 +7,10 @@ use super::{BLOCK, Block, PANEL, Quad};
 
 pub const MAX_ROWS: usize = 6;
 const QUADS_A_BLOCK: usize = BLOCK / 4;
+/// Steps on each side of zero.
+const WEIGHT_STEPS: f32 = 127.0;
+/// With no more, two products fit 16 bits, which a CPU without VNNI needs to multiply at full speed.
+const INPUT_STEPS: f32 = 64.0;
 
 /// A few rows and one panel.
 pub struct Tile<'a> {
@@ -61,10 +65,10 @@ impl Kernel {
         }
     }
 
-    /// Rounds `values` to steps from -127 to 127. Returns the size of a step, and the sum of the results.
+    /// Rounds weights to whole steps. Returns the size of a step, and the sum of the results.
     pub fn quantize(self, values: &[f32], steps: &mut [i8]) -> (f32, i32) {
         match self.0 {
-            Instructions::Portable => quantize(values, steps),
+            Instructions::Portable => quantize(values, steps, WEIGHT_STEPS),
             // SAFETY: every other kernel implies AVX2.
             #[cfg(target_arch = "x86_64")]
             _ => unsafe { x86::quantize(values, steps) },
@@ -88,9 +92,9 @@ impl Kernel {
         match self.0 {
             Instructions::Portable => 1,
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2 => 4,
+            Instructions::Avx2 => 6,
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512 => 6,
+            Instructions::Avx512 => 8,
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx512Vnni => 12,
         }
@@ -116,17 +120,17 @@ impl Kernel {
 
 /// Written in the forms that the compiler vectorises.
 #[inline(always)]
-fn quantize(values: &[f32], steps: &mut [i8]) -> (f32, i32) {
+fn quantize(values: &[f32], steps: &mut [i8], count: f32) -> (f32, i32) {
     /// Adding it leaves a small float, rounded, in the low bits.
     const ROUNDER: f32 = 12_582_912.0;
     let largest = f32::from_bits(values.iter().map(|value| value.abs().to_bits()).fold(0, u32::max));
-    let factor = 127.0 / largest.max(1e-30);
+    let factor = count / largest.max(1e-30);
     let mut sum = 0;
     for (step, value) in steps.iter_mut().zip(values) {
         *step = (value * factor + ROUNDER).to_bits() as i8;
         sum += i32::from(*step);
     }
-    (largest / 127.0, sum)
+    (largest / count, sum)
 }
 
 #[inline(always)]
@@ -134,8 +138,8 @@ fn quantize_row(row: &[f32], blocks: &mut [Block]) {
     for (part, block) in row.chunks(BLOCK).zip(blocks) {
         // A whole block's length is known to the compiler.
         let (scale, sum) = match part.first_chunk::<BLOCK>() {
-            Some(whole) => quantize(whole, &mut block.values),
-            None => quantize(part, &mut block.values),
+            Some(whole) => quantize(whole, &mut block.values, INPUT_STEPS),
+            None => quantize(part, &mut block.values, INPUT_STEPS),
         };
         (block.scale, block.offset) = (scale, -128 * sum);
     }

@@ -2,7 +2,7 @@
 
 use std::{arch::x86_64::*, array::from_fn};
 
-use super::{Block, PANEL, QUADS_A_BLOCK, Tile};
+use super::{Block, PANEL, QUADS_A_BLOCK, Tile, WEIGHT_STEPS};
 
 /// Needs its instruction set, and a tile of as many rows as it was made for.
 type Multiply = unsafe fn(&Tile, &mut [[f32; PANEL]]);
@@ -12,7 +12,7 @@ pub const VNNI: [Multiply; 6] = [vnni::<1>, vnni::<2>, vnni::<3>, vnni::<4>, vnn
 
 #[target_feature(enable = "avx2")]
 pub fn quantize(values: &[f32], steps: &mut [i8]) -> (f32, i32) {
-    super::quantize(values, steps)
+    super::quantize(values, steps, WEIGHT_STEPS)
 }
 
 #[target_feature(enable = "avx2")]
@@ -30,110 +30,89 @@ fn four_inputs(block: &Block, quad: usize) -> i32 {
     i32::from_le_bytes(block.values.as_chunks::<4>().0[quad].map(i8::cast_unsigned))
 }
 
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn vnni<const ROWS: usize>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
-    // At a slow pace, one prefetch for every four quads reaches each cache line.
-    if tile.pace > 16 { vnni_loop::<ROWS, true>(tile, sums) } else { vnni_loop::<ROWS, false>(tile, sums) }
-}
+/// Defines the 512-bit loop around one way to add four products to each sum.
+macro_rules! wide_loop {
+    ($name:ident, $inner:ident, $features:literal, $add_products:ident) => {
+        #[target_feature(enable = $features)]
+        fn $name<const ROWS: usize>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
+            // At a slow pace, one prefetch for every four quads reaches each cache line.
+            if tile.pace > 16 { $inner::<ROWS, true>(tile, sums) } else { $inner::<ROWS, false>(tile, sums) }
+        }
 
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn vnni_loop<const ROWS: usize, const IS_FETCHING: bool>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
-    let (width, mut ahead) = (tile.blocks.len() / ROWS, tile.ahead);
-    let mut totals = [[_mm512_setzero_ps(); 2]; ROWS];
-    for (at, quads) in tile.quads.as_chunks::<QUADS_A_BLOCK>().0.iter().enumerate() {
-        let blocks: [&Block; ROWS] = from_fn(|row| &tile.blocks[row * width + at]);
-        let mut dots = [[_mm512_setzero_si512(); 2]; ROWS];
-        for row in 0..ROWS {
-            dots[row] = [_mm512_set1_epi32(blocks[row].offset); 2];
-        }
-        for (index, quad) in quads.iter().enumerate() {
-            if IS_FETCHING {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
-                _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(tile.pace / 2).cast());
-                ahead = ahead.wrapping_add(tile.pace);
-            } else if index % 4 == 0 {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
-                ahead = ahead.wrapping_add(4 * tile.pace);
-            }
-            // SAFETY: both types are 128 bytes that may hold anything.
-            let weights: [__m512i; 2] = unsafe { std::mem::transmute(quad.0) };
-            for row in 0..ROWS {
-                let inputs = _mm512_set1_epi32(four_inputs(blocks[row], index));
-                for half in 0..2 {
-                    dots[row][half] = _mm512_dpbusd_epi32(dots[row][half], weights[half], inputs);
-                }
-            }
-        }
-        for row in 0..ROWS {
-            let scale = _mm512_set1_ps(blocks[row].scale);
-            for half in 0..2 {
-                totals[row][half] = _mm512_fmadd_ps(_mm512_cvtepi32_ps(dots[row][half]), scale, totals[row][half]);
-            }
-        }
-    }
-    for (sums, totals) in sums.iter_mut().zip(totals) {
-        // SAFETY: both types are 32 floats.
-        *sums = unsafe { std::mem::transmute::<[__m512; 2], [f32; PANEL]>(totals) };
-    }
-}
-
-/// As [`avx2`], with a mask for the signs.
-#[target_feature(enable = "avx512f,avx512bw")]
-fn avx512<const ROWS: usize>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
-    let (width, mut ahead) = (tile.blocks.len() / ROWS, tile.ahead);
-    let (zeros, ones, sign_bits) = (_mm512_setzero_si512(), _mm512_set1_epi16(1), _mm512_set1_epi8(i8::MIN));
-    let mut totals = [[_mm512_setzero_ps(); 2]; ROWS];
-    for (at, quads) in tile.quads.as_chunks::<QUADS_A_BLOCK>().0.iter().enumerate() {
-        let blocks: [&Block; ROWS] = from_fn(|row| &tile.blocks[row * width + at]);
-        for half in 0..2 {
-            let mut dots = [zeros; ROWS];
-            for (index, quad) in quads.iter().enumerate() {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
-                ahead = ahead.wrapping_add(tile.pace / 2);
-                // SAFETY: both types are 128 bytes that may hold anything.
-                let stored: &[__m512i; 2] = unsafe { &*std::ptr::from_ref(quad).cast() };
-                let weights = _mm512_xor_si512(stored[half], sign_bits);
-                let (magnitudes, negatives) = (_mm512_abs_epi8(weights), _mm512_movepi8_mask(weights));
+        #[target_feature(enable = $features)]
+        fn $inner<const ROWS: usize, const IS_FETCHING: bool>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
+            let (width, mut ahead) = (tile.blocks.len() / ROWS, tile.ahead);
+            let mut totals = [[_mm512_setzero_ps(); 2]; ROWS];
+            for (at, quads) in tile.quads.as_chunks::<QUADS_A_BLOCK>().0.iter().enumerate() {
+                let blocks: [&Block; ROWS] = from_fn(|row| &tile.blocks[row * width + at]);
+                let mut dots = [[_mm512_setzero_si512(); 2]; ROWS];
                 for row in 0..ROWS {
-                    let inputs = _mm512_set1_epi32(four_inputs(blocks[row], index));
-                    let inputs = _mm512_mask_sub_epi8(inputs, negatives, zeros, inputs);
-                    let products = _mm512_madd_epi16(_mm512_maddubs_epi16(magnitudes, inputs), ones);
-                    dots[row] = _mm512_add_epi32(dots[row], products);
+                    dots[row] = [_mm512_set1_epi32(blocks[row].offset); 2];
+                }
+                for (index, quad) in quads.iter().enumerate() {
+                    if IS_FETCHING {
+                        _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
+                        _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(tile.pace / 2).cast());
+                        ahead = ahead.wrapping_add(tile.pace);
+                    } else if index % 4 == 0 {
+                        _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
+                        ahead = ahead.wrapping_add(4 * tile.pace);
+                    }
+                    // SAFETY: both types are 128 bytes that may hold anything.
+                    let weights: [__m512i; 2] = unsafe { std::mem::transmute(quad.0) };
+                    for row in 0..ROWS {
+                        let inputs = _mm512_set1_epi32(four_inputs(blocks[row], index));
+                        for half in 0..2 {
+                            dots[row][half] = $add_products(dots[row][half], weights[half], inputs);
+                        }
+                    }
+                }
+                for row in 0..ROWS {
+                    let scale = _mm512_set1_ps(blocks[row].scale);
+                    for half in 0..2 {
+                        totals[row][half] =
+                            _mm512_fmadd_ps(_mm512_cvtepi32_ps(dots[row][half]), scale, totals[row][half]);
+                    }
                 }
             }
-            for row in 0..ROWS {
-                let scale = _mm512_set1_ps(blocks[row].scale);
-                totals[row][half] = _mm512_fmadd_ps(_mm512_cvtepi32_ps(dots[row]), scale, totals[row][half]);
+            for (sums, totals) in sums.iter_mut().zip(totals) {
+                // SAFETY: both types are 32 floats.
+                *sums = unsafe { std::mem::transmute::<[__m512; 2], [f32; PANEL]>(totals) };
             }
         }
-    }
-    for (sums, totals) in sums.iter_mut().zip(totals) {
-        // SAFETY: both types are 32 floats.
-        *sums = unsafe { std::mem::transmute::<[__m512; 2], [f32; PANEL]>(totals) };
-    }
+    };
 }
 
-/// Multiplies the weights' magnitudes by inputs that take over their signs, which cannot overflow 16 bits.
+wide_loop!(vnni, vnni_loop, "avx512f,avx512vnni", _mm512_dpbusd_epi32);
+wide_loop!(avx512, avx512_loop, "avx512f,avx512bw", add_products);
+
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn add_products(sums: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
+    _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(weights, inputs), _mm512_set1_epi16(1)))
+}
+
 #[target_feature(enable = "avx2,fma")]
 fn avx2<const ROWS: usize>(tile: &Tile, sums: &mut [[f32; PANEL]]) {
     let (width, mut ahead) = (tile.blocks.len() / ROWS, tile.ahead);
-    let (ones, sign_bits) = (_mm256_set1_epi16(1), _mm256_set1_epi8(i8::MIN));
+    let ones = _mm256_set1_epi16(1);
     let mut totals = [[_mm256_setzero_ps(); 4]; ROWS];
     for (at, quads) in tile.quads.as_chunks::<QUADS_A_BLOCK>().0.iter().enumerate() {
         let blocks: [&Block; ROWS] = from_fn(|row| &tile.blocks[row * width + at]);
         for half in [0, 2] {
             let mut dots = [[_mm256_setzero_si256(); 2]; ROWS];
+            for row in 0..ROWS {
+                dots[row] = [_mm256_set1_epi32(blocks[row].offset); 2];
+            }
             for (index, quad) in quads.iter().enumerate() {
                 _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
                 ahead = ahead.wrapping_add(tile.pace / 2);
                 // SAFETY: both types are 128 bytes that may hold anything.
                 let stored: &[__m256i; 4] = unsafe { &*std::ptr::from_ref(quad).cast() };
-                for part in 0..2 {
-                    let weights = _mm256_xor_si256(stored[half + part], sign_bits);
-                    let magnitudes = _mm256_abs_epi8(weights);
-                    for row in 0..ROWS {
-                        let inputs = _mm256_sign_epi8(_mm256_set1_epi32(four_inputs(blocks[row], index)), weights);
-                        let products = _mm256_madd_epi16(_mm256_maddubs_epi16(magnitudes, inputs), ones);
+                for row in 0..ROWS {
+                    let inputs = _mm256_set1_epi32(four_inputs(blocks[row], index));
+                    for part in 0..2 {
+                        let products = _mm256_madd_epi16(_mm256_maddubs_epi16(stored[half + part], inputs), ones);
                         dots[row][part] = _mm256_add_epi32(dots[row][part], products);
                     }
                 }
