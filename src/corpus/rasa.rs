@@ -1,14 +1,18 @@
 //! Finds the intents' examples in a Rasa NLU file by their lines, so that all else, comments included, stays as written.
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use anyhow::{Result, anyhow, bail};
+use regex::Regex;
 use saphyr_parser::{Event, Parser, ScalarStyle, Span};
 
 use super::{
     Source,
     examples::{Part, Visit},
 };
+use crate::text::pattern;
+
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^(?:'(?:[^']|'')*'|"(?:[^"\\]|\\.)*")"#));
 
 enum Node {
     Scalar(String, ScalarStyle, Span),
@@ -165,6 +169,9 @@ fn with_metadata(entry: &Node, lines: &[String]) -> Result<Example, Fault> {
         return Err(one_line);
     }
     let byte = |column: usize| lines[line].char_indices().nth(column).map_or(lines[line].len(), |(at, _)| at);
-    let place = (line, byte(span.start.col())..byte(span.end.col()));
+    // A quoted scalar's span takes in the comment after it.
+    let start = byte(span.start.col());
+    let place =
+        (line, start..QUOTED.find(&lines[line][start..]).map_or(byte(span.end.col()), |quoted| start + quoted.end()));
     Ok(Example { lines: range, place, text: text.clone(), needs_quotes: true })
 }

@@ -42,6 +42,7 @@ pub struct LlmRequest {
     #[schema(max_items = 16)]
     examples: Option<Vec<Example>>,
     /// Accepted and returned. The presets draw nothing.
+    #[schema(format = "uint64")]
     seed: Option<u64>,
     /// Drops candidates whose `meaning` is lower. The default is in `/info`. Not with `raw`.
     #[schema(minimum = 0, maximum = 1)]
@@ -63,6 +64,7 @@ struct LlmReply {
     model: String,
     /// The model's commit on the hub; `local` for a folder, `remote` for another server's.
     revision: String,
+    #[schema(format = "uint64")]
     seed: u64,
     /// Null for a model that does not chat.
     #[schema(required)]

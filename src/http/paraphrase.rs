@@ -20,6 +20,7 @@ struct ParaphraseReply {
     model: String,
     /// Changes whenever the model's weights or config do.
     revision: String,
+    #[schema(format = "uint64")]
     seed: u64,
     /// One for each text, in input order.
     results: Vec<TextResult>,

@@ -37,6 +37,7 @@ pub struct ParaphraseRequest {
     #[schema(minimum = 0, maximum = 1)]
     diversity: Option<f64>,
     /// The same seed gives a text the same paraphrases. Drawn and returned when absent.
+    #[schema(format = "uint64")]
     seed: Option<u64>,
     /// Drops candidates whose `meaning` is lower. The default is in `/info`. Not with `raw`.
     #[schema(minimum = 0, maximum = 1)]

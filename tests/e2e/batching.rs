@@ -10,7 +10,7 @@ use crate::{
 
 #[test]
 fn a_seed_gives_the_same_text_alone_and_inside_a_mixed_batch() {
-    let server = Server::start(&["--max-batch-tokens", "2048"]);
+    let server = Server::start(&["--max-batch-tokens", "2048", "--threads", "2"]);
     let bodies = [
         json!({"text": "Where is my parcel?", "n": 4, "seed": 7, "raw": true}),
         json!({"text": "The train to the airport leaves from the second platform every hour.", "n": 2, "seed": 1, "raw": true, "beams": 3}),

@@ -100,7 +100,7 @@ fn a_model_without_a_controller_says_what_it_cannot_do() {
 fn a_format_1_controller_still_gives_its_recorded_reply() {
     let folder = "tests/fixtures/controller-format-1";
     let recorded: Value = serde_json::from_slice(&fs::read(format!("{folder}/exchange.json")).unwrap()).unwrap();
-    let reply =
-        Server::start(&["--model", "tests/fixtures/format-1", "--controller", folder]).paraphrase(&recorded["request"]);
+    let reply = Server::start(&["--model", "tests/fixtures/format-1", "--controller", folder, "--precision", "f32"])
+        .paraphrase(&recorded["request"]);
     assert_eq!(json!(texts(&reply["results"][0])), recorded["paraphrases"]);
 }

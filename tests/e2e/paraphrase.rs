@@ -134,7 +134,8 @@ fn each_setting_changes_the_samples_and_diversity_moves_them_away() {
 
 #[test]
 fn guidance_changes_the_samples() {
-    let server = server();
+    // Rounding to 8 bits would make much of a millionth.
+    let server = crate::harness::Server::start(&["--precision", "f32"]);
     let draw = |scale: f64| {
         server.paraphrase(&json!({"text": SENTENCE, "raw": true, "n": 6, "seed": 5, "guidance_scale": scale}))
     };

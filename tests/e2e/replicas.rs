@@ -25,8 +25,9 @@ fn nginx(folder: &Path, ports: [u16; 2]) -> Peer {
         }
         let paths =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
-        let config =
-            format!("daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}");
+        let config = format!(
+            "user root; daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
+        );
         fs::write(folder.join("nginx.conf"), config).unwrap();
         let mut command = tool("nginx");
         command.arg("-p").arg(folder).args(["-e", "stderr", "-c", "nginx.conf"]);

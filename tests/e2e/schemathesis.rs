@@ -14,7 +14,8 @@ fn no_request_gets_a_5xx_or_a_reply_outside_the_spec() {
     let server = Server::start(&["--api-key", KEY, "--max-work", "4", "--llm-url", &llm.url, "--llm-model", "m"]);
     let mut schemathesis = tool("schemathesis");
     schemathesis.current_dir(&folder).env("no_proxy", "127.0.0.1");
-    schemathesis.arg("--config-file").arg(std::fs::canonicalize("tests/schemathesis.toml").unwrap());
+    let files = std::fs::canonicalize("tests/schemathesis").unwrap();
+    schemathesis.env("SCHEMATHESIS_HOOKS", files.join("hooks.py")).arg("--config-file").arg(files.join("config.toml"));
     schemathesis.args(["run", &format!("http://{}/openapi.json", server.address), "--seed", "1", "--no-color"]);
     schemathesis.args(["--header", &format!("Authorization: Bearer {KEY}")]);
     let report =

@@ -118,7 +118,8 @@ fn a_damaged_or_mismatched_checkpoint_is_refused_by_name() {
 #[test]
 fn a_format_1_checkpoint_still_gives_its_recorded_reply() {
     let recorded: Value = serde_json::from_slice(&fs::read("tests/fixtures/format-1/exchange.json").unwrap()).unwrap();
-    let reply = Server::start(&["--model", "tests/fixtures/format-1"]).paraphrase(&recorded["request"]);
+    let reply =
+        Server::start(&["--model", "tests/fixtures/format-1", "--precision", "f32"]).paraphrase(&recorded["request"]);
     assert_eq!(json!(crate::texts(&reply["results"][0])), recorded["paraphrases"]);
 }
 

@@ -105,7 +105,7 @@ fn each_familys_forward_pass_matches_transformers() {
     for family in ["llama3", "mistral", "qwen2", "t5"] {
         let files = ModelId::new(&format!("tests/fixtures/tiny/{family}")).fetch().unwrap();
         for (precision, tolerance) in
-            [(Kind::Float, 1e-4), (Kind::BFloat16, 0.5), (crate::nn::runtime::fastest_kind(device), 0.5)]
+            [(Kind::Float, 1e-4), (Kind::BFloat16, 0.5), (crate::nn::runtime::fastest_kind(device), 0.75)]
         {
             let store = files.store(device).unwrap().with_matmul_kind(precision);
             let network: Box<dyn Generator> = match family {

@@ -181,7 +181,7 @@ fn eval_runs_a_grid_on_what_the_server_returns() {
         firsts.iter().filter(|first| first["followed_scheme"] == true).count() as f64 / 2.0
     );
 
-    fs::write(folder.path().join("theirs.txt"), "On Fridays the shop opens late.\nIt is in the van.\n").unwrap();
+    fs::write(folder.path().join("theirs.txt"), "In the evening, the shop opens late.\nIt is in the van.\n").unwrap();
     let rows = eval("--study --outputs theirs.txt --judge cross-encoder/nli-MiniLM2-L6-H768");
     assert_eq!(rows.iter().map(|row| row["para"]["value"].as_f64().unwrap()).collect::<Vec<_>>(), [0.5, 1.0, 0.0]);
 }

@@ -140,7 +140,11 @@ fn every_kind_of_server_writes_what_the_embedded_model_does() {
     assert_same(&server, &embedded, &raw(SENTENCE, "short", "small"));
     let mut starved = raw(SENTENCE, "short", "huge");
     starved["decoding"] =
-        json!({"beams": 16, "diversity_penalty": 100, "no_repeat_ngram_size": 1, "max_new_tokens": 3});
+        json!({"beams": 16, "diversity_penalty": 100, "no_repeat_ngram_size": 1, "max_new_tokens": 1});
+    // These openings are among the twenty likeliest, and banned, which leaves too few for sixteen groups.
+    let example = |opening: &str| json!({"source": "Ill.", "paraphrase": format!("{opening} members were ill.")});
+    starved["examples"] =
+        ["Two", "A", "Because", "Due", "Some", "Both", "Our", "All"].map(example).into_iter().collect();
     note(&server.llm(&starved)["results"][0], "approximate_search");
 
     let server = front(&llama.url, "openai");
