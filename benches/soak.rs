@@ -120,8 +120,10 @@ fn main() {
     print_row("`/health`", probes, "");
     let peaks: Vec<f64> = memory.chunks(60).map(|minute| minute.iter().copied().fold(0.0, f64::max)).collect();
     println!("\nResident GB, the peak of each minute: {peaks:.2?}");
-    let (sent, total) =
-        (outcomes.values().map(Vec::len).sum::<usize>(), [200, 400, 413, 422, 429, 499].map(counted).iter().sum());
+    let (sent, total) = (
+        outcomes.values().map(Vec::len).sum::<usize>(),
+        [200, 400, 413, 422, 429, 499].map(counted).iter().sum::<usize>(),
+    );
     println!("Sent {sent}; the server counted {total}.");
     assert_eq!(sent, total);
 }

@@ -2,7 +2,6 @@
 //!
 //! Without `BENCH_PEERS`, the peers' Python environment, the parts `bart` and `scaling` measure the server alone.
 
-#[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/harness.rs"]
 mod harness;
 mod load;
@@ -18,7 +17,9 @@ use peers::Peers;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-const PARTS: [(&str, fn(Option<&Peers>)); 4] = [("bart", bart), ("scaling", scaling), ("paper", paper), ("llm", llm)];
+type Part = fn(Option<&Peers>);
+
+const PARTS: [(&str, Part); 4] = [("bart", bart), ("scaling", scaling), ("paper", paper), ("llm", llm)];
 const ROUNDS: usize = 3;
 const CLIENTS: usize = 32;
 const LLM: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";

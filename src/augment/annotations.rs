@@ -70,7 +70,7 @@ impl Annotated {
         // Longest first, so that "York" does not take the end of "New York".
         phrases.sort_by_key(|phrase| (std::cmp::Reverse(phrase.len()), *phrase));
         phrases.dedup();
-        let (mut taken, mut placed): (Vec<Range<usize>>, Vec<(Range<usize>, &str)>) = Default::default();
+        let (mut taken, mut placed) = (Vec::<Range<usize>>::new(), Vec::<(Range<usize>, &str)>::new());
         for phrase in phrases {
             let mut olds: Vec<_> = find_exactly(&self.plain, phrase)
                 .filter(|old| !taken.iter().any(|other| overlap(old, other)))

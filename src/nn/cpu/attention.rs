@@ -53,7 +53,7 @@ pub fn attend(queries: &Tensor, heads: Heads, scale: f32, keys: &impl Keys) -> T
     assert!(covered == queries.rows && queries.width == count * group * width, "the queries do not fit their keys");
     parallel_for(tasks.len(), &|task| {
         let (run, start, own, heads) = tasks[task].clone();
-        let (mut pairs, mut scores): ((Vec<&[f32]>, Vec<&[f32]>), Vec<f32>) = Default::default();
+        let (mut pairs, mut scores) = (<(Vec<&[f32]>, Vec<&[f32]>)>::default(), Vec::<f32>::new());
         for head in heads {
             pairs.0.clear();
             pairs.1.clear();
