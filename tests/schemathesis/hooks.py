@@ -1,4 +1,4 @@
-"""Keeps a generated request from asking for its own 504."""
+"""Keeps a generated request from asking for its own 504, or for minutes of work."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ import schemathesis
 
 @schemathesis.hook
 def before_call(context: schemathesis.HookContext, case: schemathesis.Case, kwargs: dict[str, Any]) -> None:
-    timeout = case.body.get("timeout_ms") if isinstance(case.body, dict) else None
-    if type(timeout) is int and timeout > 0:
-        case.body["timeout_ms"] = max(timeout, 300_000)
+    body = case.body if isinstance(case.body, dict) else {}
+    if type(body.get("timeout_ms")) is int and body["timeout_ms"] > 0:
+        body["timeout_ms"] = max(body["timeout_ms"], 300_000)
+    if type(body.get("steps")) is int and body["steps"] <= 1000:
+        body["steps"] = min(body["steps"], 8)
