@@ -138,7 +138,7 @@ fn paper(peers: Option<&Peers>) {
 }
 
 fn llm(peers: Option<&Peers>) {
-    const COUNT: usize = 5;
+    const COUNT: usize = 3;
     let peers = peers.expect("this part needs scripts/bench");
     let model = std::env::var("PARAPHRASED_LLM_MODEL").unwrap_or(LLM.into());
     // A sentence of its own fills the prompt cache first.

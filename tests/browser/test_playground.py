@@ -84,10 +84,10 @@ def test_the_keyboard_does_it_all_and_the_copied_curl_gives_the_same_reply(page:
     keys = page.keyboard
     keys.press("Control+A")
     keys.type("Where's my parcel?")
-    for key in "Tab Tab Tab Space Tab Tab ArrowRight ArrowRight Tab Tab 7 Enter".split():
+    for key in ["Tab", "Tab", "Tab", "Space", "Tab", "Tab", "ArrowRight", "ArrowRight", "Tab", "Tab", "7", "Enter"]:
         keys.press(key)
     found = paraphrases(page)
-    for key in "Tab Tab Tab Enter".split():
+    for key in ["Tab", "Tab", "Tab", "Enter"]:
         keys.press(key)
     expect(page.get_by_role("button", name="Copied")).to_be_focused()
 

@@ -1,10 +1,10 @@
 """Writes what transformers generates under each preset, one sentence at a time, in float32."""
 
 import json
+import tomllib
 from pathlib import Path
 from typing import Any
 
-import tomllib
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 

@@ -104,9 +104,7 @@ fn each_familys_forward_pass_matches_transformers() {
     let ids: Vec<u32> = Vec::<i64>::try_from(&expected["ids"]).unwrap().into_iter().map(|id| id as u32).collect();
     for family in ["llama3", "mistral", "qwen2", "t5"] {
         let files = ModelId::new(&format!("tests/fixtures/tiny/{family}")).fetch().unwrap();
-        for (precision, tolerance) in
-            [(Kind::Float, 1e-4), (Kind::BFloat16, 0.5), (crate::nn::runtime::fastest_kind(device), 0.75)]
-        {
+        for precision in [Kind::Float, Kind::BFloat16, crate::nn::runtime::fastest_kind(device)] {
             let store = files.store(device).unwrap().with_matmul_kind(precision);
             let network: Box<dyn Generator> = match family {
                 "t5" => Box::new(T5::new(&files.config().unwrap(), &store.root()).unwrap()),
@@ -120,7 +118,13 @@ fn each_familys_forward_pass_matches_transformers() {
                 let feed = Feed { scored: tokens.len(), ..Feed::sequence(Some(&shared), &mut own, tokens) };
                 logits.push(network.forward(Pass::new(vec![feed], device)));
             }
-            assert_close(&Tensor::cat(&logits, 0), &expected[family], tolerance);
+            let (logits, expected) = (Tensor::cat(&logits, 0).to_device(tch::Device::Cpu), &expected[family]);
+            if precision == Kind::Float {
+                assert_close(&logits, expected, 1e-4);
+            }
+            // Tiny random models magnify rounding. A wrong layer would be off by about the logits' whole size.
+            let error = ((logits - expected).norm() / expected.norm()).double_value(&[]);
+            assert!(error < 0.12, "{family} in {precision:?} is off by {error}");
         }
     }
 }
