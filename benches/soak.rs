@@ -1,6 +1,7 @@
-//! Loads a default server on loopback at three times its capacity, with clients that leave and bodies that are broken.
+//! Loads a default server on loopback at several times its capacity, with clients that leave and bodies that are broken.
 //!
-//! `cargo bench --bench soak [-- MINUTES]` prints a table, and fails if a request goes astray or the metrics do not add up.
+//! `cargo bench --bench soak [-- MINUTES TIMES]`, by default 10 and 3, prints a table. It fails if a request goes astray or
+//! the metrics do not add up.
 
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/e2e/harness.rs"]
@@ -18,7 +19,6 @@ use harness::{Server, succeed, wait_until};
 use reqwest::Method;
 use serde_json::json;
 
-const OVERLOAD: f64 = 3.0;
 const SENTENCES: &str = include_str!("sentences.txt");
 const MALFORMED: [&[u8]; 4] = [b"{\"text\": ", b"\xff\xfe\0", b"{\"text\": 5}", b"{\"text\": \"Hi.\", \"n\": 0}"];
 /// Stands for the status of a request whose client left.
@@ -68,7 +68,7 @@ fn capacity() -> f64 {
     const REQUESTS: usize = 64;
     let (server, started) = (&Server::start(&[]), Instant::now());
     scope(|scope| (0..REQUESTS).for_each(|index| drop(scope.spawn(move || send(server, &valid(index), None)))));
-    REQUESTS as f64 / started.elapsed().as_secs_f64()
+    server.metric(r#"requests_total{route="/paraphrase",status="200"}"#) / started.elapsed().as_secs_f64()
 }
 
 fn print_row(name: &str, mut times: Vec<Duration>, counted: &str) {
@@ -78,9 +78,10 @@ fn print_row(name: &str, mut times: Vec<Duration>, counted: &str) {
 }
 
 fn main() {
-    let minutes: u32 = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(10);
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u32>().ok());
+    let [minutes, times] = [10, 3].map(|usual| numbers.next().unwrap_or(usual));
     let (capacity, length) = (capacity(), Duration::from_secs(60) * minutes);
-    let (server, rate) = (&Server::start(&[]), OVERLOAD * capacity);
+    let (server, rate) = (&Server::start(&[]), f64::from(times) * capacity);
     println!("Capacity: {capacity:.1} requests a second. Sending {rate:.1} valid ones a second for {minutes} minutes.");
 
     let (started, mut outcomes) = (Instant::now(), BTreeMap::<u16, Vec<Duration>>::new());
