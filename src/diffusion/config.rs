@@ -52,7 +52,7 @@ pub enum PlanLength {
 pub struct DecoderConfig {
     /// With a rank, an adapted decoder reads the source and the plan. Without, BART's own reads the plan.
     pub adapter_rank: Option<i64>,
-    /// Scores only this many of the lowest, most frequent ids, and the source's own.
+    /// Scores only this many tokens, and the source's own. The adapter lists them; without a list they are the lowest ids.
     pub shortlist: Option<usize>,
     pub no_repeat_ngram: usize,
 }
@@ -70,6 +70,9 @@ pub struct SamplingConfig {
     pub stop_sigma: [f64; 2],
     /// The edit distance asked of the networks, at diversity 0 and 1. Absent if they take none.
     pub distance: Option<[f64; 2]>,
+    /// A checked sample is dropped if the decoder, shown no plan, finds it less likely than this. It needs an adapter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_likelihood: Option<f32>,
 }
 
 impl SamplingConfig {
@@ -97,6 +100,11 @@ pub fn distance_feature(distance: f64) -> f32 {
 impl ModelConfig {
     pub fn takes_distance(&self) -> bool {
         self.sampling.distance.is_some()
+    }
+
+    /// Whether checked samples are held to `sampling.min_likelihood`. A frozen decoder cannot work without a plan.
+    pub fn reviews(&self) -> bool {
+        self.sampling.min_likelihood.is_some() && self.decoder.adapter_rank.is_some()
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -136,6 +144,7 @@ impl ModelConfig {
             sampling.distance.iter().flatten().all(|d| (0.0..=1.0).contains(d)),
             "sampling.distance must be from 0 to 1"
         );
+        ensure!(sampling.min_likelihood.is_none_or(|min| min < 0.0), "sampling.min_likelihood must be negative");
         ensure!((0.0..=1.0).contains(&sampling.diversity), "sampling.diversity must be from 0 to 1");
         ensure!((2..=MAX_STEPS).contains(&sampling.steps), "sampling.steps must be from 2 to {MAX_STEPS}");
         ensure!((1..=MAX_BEAMS).contains(&sampling.beams), "sampling.beams must be from 1 to {MAX_BEAMS}");

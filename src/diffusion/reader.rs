@@ -68,11 +68,26 @@ impl Reader {
             let plan = spans[row].clone().filter(|_| reading.sigma.is_some()).map(|at| first_plan_row + at);
             sources.layout.span(reading.source).chain(plan).collect()
         };
-        let distances = floats(readings.iter().map(|reading| distance_feature(reading.distance)), device);
         Ok(Memory {
             states: Tensor::cat(&[network.denormalize(&sources.values), plan_states], 0),
             rows: readings.iter().enumerate().map(visible).collect(),
-            steering: self.distance_marker.as_ref().map(|marker| distances.outer(marker)),
+            steering: self.steering(readings.iter().map(|reading| reading.distance)),
         })
+    }
+
+    /// The memory of rows that each see one of `sources`, and no plan.
+    pub fn planless(&self, network: &Network, sources: &Packed, rows: &[usize], distance: f64) -> Memory {
+        Memory {
+            states: network.denormalize(&sources.values),
+            rows: rows.iter().map(|&source| sources.layout.span(source).collect()).collect(),
+            steering: self.steering(rows.iter().map(|_| distance)),
+        }
+    }
+
+    /// `[rows, D]`.
+    fn steering(&self, distances: impl Iterator<Item = f64>) -> Option<Tensor> {
+        self.distance_marker
+            .as_ref()
+            .map(|marker| floats(distances.map(distance_feature), marker.device()).outer(marker))
     }
 }

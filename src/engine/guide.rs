@@ -2,6 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
+
+use super::shortlist::recased;
+use crate::nn::tokenizer::Tokenizer;
+
 /// For a missing phrase's first token: enough to win against a synonym, not against grammar.
 const START: f32 = 1.5;
 /// For the next token of a phrase that has been begun.
@@ -13,6 +18,8 @@ const NEW_PAIRS: f32 = 0.25;
 
 #[derive(Clone, Debug, Default)]
 pub struct Guide {
+    /// The source's words in another letter case. They are allowed, and not pushed.
+    pub recased: Vec<u32>,
     /// What an output must hold.
     pub phrases: Vec<Phrase>,
     /// Tokens, and how often each may be written.
@@ -42,6 +49,11 @@ pub fn occurrences(tokens: &[u32], part: &[u32]) -> usize {
 }
 
 impl Guide {
+    /// One that changes no score.
+    pub fn neutral(text: &str, tokenizer: &Tokenizer) -> Result<Self> {
+        Ok(Self { recased: recased(text, tokenizer)?, ..Self::default() })
+    }
+
     /// The phrases' tokens, which the decoder must be able to write.
     pub fn tokens(&self) -> impl Iterator<Item = u32> {
         let spellings = self.phrases.iter().flat_map(|phrase| &phrase.spellings);

@@ -65,6 +65,8 @@ pub struct Job {
     pub settings: Settings,
     pub steering: Option<Steering>,
     pub guide: Arc<Guide>,
+    /// Whether to work out [`Sample::likelihood`].
+    pub review: bool,
     /// Seeds everything random about this sample.
     pub noise_seed: [u8; 32],
     /// About how many rows the plan will have.
@@ -90,6 +92,7 @@ impl Job {
             settings,
             steering: None,
             guide: Arc::default(),
+            review: false,
             noise_seed: hasher.finalize().into(),
             plan_rows,
         }
@@ -123,6 +126,8 @@ pub struct Sample {
     pub complete: bool,
     /// The decoder's mean log-probability of a token.
     pub score: f32,
+    /// With [`Job::review`], unless it is cut off or a copy: how likely the decoder finds it with no plan and no guide.
+    pub likelihood: Option<f32>,
     /// With [`Settings::trace`]: each step's noise level and decoded prediction.
     pub trace: Vec<(f64, Vec<u32>)>,
 }

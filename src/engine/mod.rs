@@ -3,6 +3,7 @@
 mod generate;
 pub mod guide;
 mod job;
+pub mod likelihood;
 mod meaning;
 mod model;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use tch::Tensor;
 use super::{
     Job, Sample, finish_stage,
     generate::{Task, generate},
+    likelihood::{likelihoods, token_log_probs},
     shortlist::Head,
 };
 use crate::{
@@ -35,6 +36,8 @@ use crate::{
 
 /// How many tokens an output may have beyond its plan's rows.
 const OUTPUT_SLACK: usize = 10;
+/// The edit distance that a review asks of the decoder. It is one for all samples, so that their scores compare.
+pub(super) const REVIEW_DISTANCE: f64 = 0.4;
 
 pub struct Model {
     pub config: ModelConfig,
@@ -60,6 +63,8 @@ impl Model {
             Network::new(config, &denoiser.root(), bart.config.d_model).with_context(|| mismatch(DENOISER))?;
         denoiser.ensure_all_used().with_context(|| mismatch(DENOISER))?;
         let reader = Reader::new(config, bart, &adapter.root()).with_context(|| mismatch(ADAPTER))?;
+        let head = Head::new(reader.decoder.head(), config.decoder.shortlist, Some(&adapter.root()), kind);
+        let head = head.with_context(|| mismatch(ADAPTER))?;
         adapter.ensure_all_used().with_context(|| mismatch(ADAPTER))?;
         let controller = |file: &ControllerFile| {
             let ControllerConfig { mask_token, strength, .. } = file.config;
@@ -69,7 +74,6 @@ impl Model {
         };
         let named = |file| controller(file).with_context(|| format!("cannot use the controller {}", file.config.name));
         let controllers = checkpoint.controllers.iter().map(named).collect::<Result<_>>()?;
-        let head = Head::new(reader.decoder.head(), config.decoder.shortlist, kind);
         Ok(Self { config: config.clone(), encoder, network, reader, head, controllers })
     }
 
@@ -86,9 +90,9 @@ impl Model {
         };
         let trajectories: Vec<Trajectory> = jobs.iter().map(trajectory).collect();
         let wanted: Vec<(usize, f64)> = source_of
-            .into_iter()
+            .iter()
             .zip(jobs)
-            .map(|(source, job)| (source, dial.distance_at(job.settings.diversity)))
+            .map(|(&source, job)| (source, dial.distance_at(job.settings.diversity)))
             .collect();
         let reading = |row: usize, step: usize| Reading {
             source: wanted[row].0,
@@ -150,8 +154,42 @@ impl Model {
             sample.complete = output.tokens.last() == Some(&self.reader.decoder.config.eos_token_id);
             (sample.score, sample.tokens) = (output.score, output.tokens);
         }
+        self.review(&sources, &source_of, jobs, &mut samples)?;
         finish_stage(batch, "decode");
         Ok(samples)
+    }
+
+    /// Gives the samples that ask for it their likelihood. A flawed plan or a push from the guide can make the decoder
+    /// write what it would otherwise find absurd.
+    fn review(&self, sources: &Packed, source_of: &[usize], jobs: &[&Job], samples: &mut [Sample]) -> Result<()> {
+        let target = |row: usize| samples[row].tokens.get(1..).unwrap_or_default();
+        let is_wanted = |&row: &usize| jobs[row].review && samples[row].complete && *target(row) != *jobs[row].source;
+        let rows: Vec<usize> = (0..jobs.len()).filter(is_wanted).collect();
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let vocabularies: Vec<Vec<u32>> = rows.iter().map(|&row| self.vocabulary(jobs[row])).collect();
+        let (cases, case_of) =
+            distinct(rows.iter().zip(&vocabularies).map(|(&row, own)| (source_of[row], target(row), own)));
+        let (seen, targets, vocabularies): (Vec<usize>, Vec<&[u32]>, Vec<Vec<u32>>) =
+            cases.into_iter().map(|(source, target, own)| (source, target, own.clone())).collect();
+        let memory = self.reader.planless(&self.network, sources, &seen, REVIEW_DISTANCE);
+        let scores = likelihoods(&token_log_probs(
+            &self.reader.decoder,
+            &memory,
+            &self.head.shortlist(&vocabularies),
+            &targets,
+        )?)?;
+        for (row, case) in rows.into_iter().zip(case_of) {
+            samples[row].likelihood = Some(scores[case]);
+        }
+        Ok(())
+    }
+
+    /// What a job may write besides the common tokens.
+    fn vocabulary(&self, job: &Job) -> Vec<u32> {
+        let recased = job.guide.recased.iter().filter(|_| self.head.is_fitted);
+        job.source.iter().chain(recased).copied().chain(job.guide.tokens()).collect()
     }
 
     /// The latents of each distinct source, and the index of each job's.
@@ -190,8 +228,7 @@ impl Model {
     ) -> Result<Vec<Hypothesis>> {
         let decoder = &self.reader.decoder;
         let readings: Vec<Reading> = rows.iter().map(|(_, reading)| *reading).collect();
-        let vocabulary = |(job, _): &(&Job, Reading)| job.source.iter().copied().chain(job.guide.tokens()).collect();
-        let vocabularies: Vec<Vec<u32>> = rows.iter().map(vocabulary).collect();
+        let vocabularies: Vec<Vec<u32>> = rows.iter().map(|(job, _)| self.vocabulary(job)).collect();
         let search = |((job, _), plan_rows): (&(&Job, Reading), &usize)| SearchConfig {
             sampling: job.settings.no_plan.map(|temperature| (temperature, job.noise_seed)),
             ..SearchConfig::new(

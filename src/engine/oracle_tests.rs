@@ -8,6 +8,7 @@ use tch::{Kind, Tensor};
 use super::{
     Job, Model, Settings,
     generate::{Task, generate},
+    model::REVIEW_DISTANCE,
     shortlist::Head,
 };
 use crate::{
@@ -76,7 +77,7 @@ fn bart_matches_transformers() {
         config: SearchConfig::new(beams, bart.config.eos_token_id, max_length, no_repeat_ngram),
         likely: &[],
     };
-    let head = Head::new(decoder.head(), None, Kind::Float);
+    let head = Head::new(decoder.head(), None, None, Kind::Float).unwrap();
     let whole_vocabulary = head.shortlist(&vec![Vec::new(); rows.len()]);
     let outputs = generate(
         &decoder,
@@ -135,4 +136,26 @@ fn the_pipeline_matches_the_golden_values() {
     let rows: Vec<_> = jobs.iter().zip(source_of).map(reading).collect();
     let outputs = model.decode(&sources, &plans, &rows, &Batch::standalone()).unwrap();
     assert_eq!(outputs.into_iter().map(|output| output.tokens).collect::<Vec<_>>(), unpadded_ids("output_ids"));
+}
+
+#[test]
+fn a_review_scores_a_sample_as_the_search_did_without_a_plan() {
+    let (bart, files) = bart();
+    let mut model = Model::load(&testing::default_checkpoint(), &bart, Rc::new(bart.encoder().unwrap())).unwrap();
+    model.config.sampling.distance = Some([REVIEW_DISTANCE; 2]);
+    let job = |text: &str| {
+        let settings = Settings { no_plan: Some(1.0), ..Settings::defaults(&model.config) };
+        let mut job =
+            Job::new(0, &model.config, files.tokenizer().unwrap().encode(text).unwrap().into(), settings, 0, 0);
+        job.review = true;
+        job
+    };
+    let jobs =
+        ["The meeting was postponed because two members were ill.", "How long does shipping usually take?"].map(job);
+    for sample in model.run(&[&jobs[0], &jobs[1], &jobs[0]], &mut Batch::standalone()).unwrap() {
+        // The search's mean counts the start token, which is given.
+        let scored = (sample.tokens.len() - 2) as f32;
+        let expected = sample.score * (scored + 1.0) / scored.sqrt();
+        assert!((sample.likelihood.unwrap() - expected).abs() < 1e-3, "{sample:?}");
+    }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     batching::{Batch, Costed, Worker},
     diffusion::checkpoint::Checkpoint,
-    engine::{Engine, Job, Settings, Steering, Work},
+    engine::{Engine, Job, Settings, Steering, Work, guide::Guide},
     nn::{packed::cut_batches, runtime::Runtime},
     progress::Progress,
     text::{keywords, single_spaced},
@@ -41,6 +41,7 @@ pub fn draw(
         let source = tokenizer.encode(text)?;
         if source.len() <= config.max_tokens {
             let mut job = Job::new(0, &config, source.into(), settings, seed, 0);
+            job.guide = Guide::neutral(text, &tokenizer)?.into();
             if let Some(controller) = controller {
                 job.steering =
                     Some(Steering { controller, keywords: tokenizer.spans(text, &keywords::longest(text))?.into() });

@@ -53,12 +53,13 @@ impl Brief {
                 phrases: phrases(text, &source, &protected, tokenizer)?,
                 limits: limits(text, &source, checks, tokenizer)?,
                 free_pairs: free_pairs(text, &source, &steered, tokenizer)?,
+                ..Guide::neutral(text, tokenizer)?
             })
         };
         Ok(Self {
             keywords: spans(&listed)?,
             keywords_and_literals: spans(&protected)?,
-            guide: Arc::new(checks.map(guide).transpose()?.unwrap_or_default()),
+            guide: Arc::new(checks.map_or_else(|| Guide::neutral(text, tokenizer), guide)?),
             source: source.into(),
         })
     }

@@ -86,6 +86,7 @@ impl Paraphraser {
                 for Answer { completion, text, followed_scheme, is_complete, is_valid, fluency } in answers {
                     let completion = request.raw.then_some(Completion { completion, followed_scheme });
                     let draft = Draft {
+                        review: None,
                         text: single_spaced(&text),
                         complete: is_complete,
                         is_valid,

@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 
 use self::{assemble::Shortfall, document::Document, pool::Pool, scoring::meaning_job};
 pub use self::{
+    checks::passes_text_checks,
     reply::{Dropped, Paraphrases, Score},
     request::{DEFAULT_MIN_MEANING, Diffusion, Keywords, LLM_MIN_MEANING, Request, Text},
     scoring::MEANING_MODEL,

@@ -25,8 +25,16 @@ pub(super) struct Draft {
     pub is_valid: bool,
     /// The decoder's mean log-probability of a token.
     pub fluency: f32,
+    pub review: Option<Review>,
     pub trace: Vec<TraceStep>,
     pub completion: Option<Completion>,
+}
+
+/// How likely the diffusion model's decoder finds a draft with no plan, and the least that its checkpoint accepts.
+#[derive(Clone, Copy)]
+pub(super) struct Review {
+    pub likelihood: f32,
+    pub min: f32,
 }
 
 pub(super) struct Candidate {
@@ -112,6 +120,9 @@ impl Pool {
             () if distance < NEAR_DUPLICATE => return Err(DropReason::Copy),
             () if distance < min_distance => return Err(DropReason::TooClose),
             () if self.seen.iter().any(repeats) => return Err(DropReason::Duplicate),
+            () if draft.review.is_some_and(|review| review.likelihood < review.min) => {
+                return Err(DropReason::Unlikely);
+            }
             () => self.seen.push((text.clone(), words)),
         }
         self.unscored

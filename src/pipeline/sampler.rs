@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{
     Diffusion, Frontend, Request,
     brief::Brief,
-    pool::{Draft, Pool},
+    pool::{Draft, Pool, Review},
     reply::{DropReason, TraceStep},
 };
 use crate::{
@@ -15,6 +15,8 @@ use crate::{
 
 /// How far a sentence's `diversity` may move from the request's.
 const ADAPTATION: f64 = 0.35;
+/// The share of `diversity` at which every other sample is drawn.
+const CLOSE_PLAN: f64 = 0.2;
 /// At `diversity` 0 and 1.
 const COPY_PENALTY: [f32; 2] = [1.0, 5.0];
 
@@ -51,18 +53,19 @@ impl Sampler {
             if 4 * lost_literals > self.drawn { &self.brief.keywords_and_literals } else { &self.brief.keywords };
         let steering =
             diffusion.controller.zip(keywords.clone()).map(|(controller, keywords)| Steering { controller, keywords });
-        let settings = if request.raw { diffusion.settings } else { self.adapted(pool, diffusion.settings) };
         let job = |index| {
+            let settings = if request.raw { diffusion.settings } else { self.adapted(pool, diffusion.settings, index) };
             let mut job =
                 Job::new(diffusion.model, &model.config, self.brief.source.clone(), settings, diffusion.seed, index);
             (job.steering, job.guide) = (steering.clone(), self.brief.guide.clone());
+            job.review = !request.raw && model.config.reviews();
             job
         };
         (self.drawn..self.drawn + self.awaited).map(job).collect()
     }
 
     /// A sentence whose samples so far were too tame gets bolder ones, and one whose samples drifted gets tamer ones.
-    fn adapted(&self, pool: &Pool, settings: Settings) -> Settings {
+    fn adapted(&self, pool: &Pool, settings: Settings, index: usize) -> Settings {
         let Pool { dropped, kept, .. } = pool;
         let slight = kept.iter().filter(|candidate| candidate.is_slight()).count();
         let tame = dropped.count(&[DropReason::Copy, DropReason::Duplicate, DropReason::TooClose]) + slight;
@@ -70,9 +73,10 @@ impl Sampler {
         // From -1, when all drifted, to 1.
         let lean = (tame as f64 - drifted as f64) / self.drawn.max(1) as f64;
         let boldness = (settings.diversity + ADAPTATION * lean).clamp(0.0, 1.0);
-        // A close plan with a few words pushed aside passes the checks more often than a far plan does.
+        // Close plans change words, and far ones the order. A reply needs both.
+        let diversity = if index.is_multiple_of(2) { boldness } else { CLOSE_PLAN * boldness };
         let [least, most] = COPY_PENALTY;
-        Settings { diversity: boldness.powi(2), copy_penalty: least + (most - least) * boldness as f32, ..settings }
+        Settings { diversity, copy_penalty: least + (most - least) * boldness as f32, ..settings }
     }
 
     /// Ends the round, taking its share of `samples`.
@@ -95,8 +99,20 @@ impl Sampler {
             let step = |(sigma, tokens): &(f64, Vec<u32>)| Ok(TraceStep { sigma: *sigma, text: read(tokens)?.0 });
             let ((text, is_valid), trace) =
                 (read(&sample.tokens)?, sample.trace.iter().map(step).collect::<Result<_>>()?);
+            let review = sample
+                .likelihood
+                .zip(model.config.sampling.min_likelihood)
+                .map(|(likelihood, min)| Review { likelihood, min });
             pool.add(
-                Draft { text, complete: sample.complete, is_valid, fluency: sample.score, trace, completion: None },
+                Draft {
+                    text,
+                    complete: sample.complete,
+                    is_valid,
+                    fluency: sample.score,
+                    review,
+                    trace,
+                    completion: None,
+                },
                 request,
                 &model.lexicon,
             );

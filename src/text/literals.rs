@@ -72,6 +72,10 @@ static PATTERNS: LazyLock<Vec<(Kind, Regex)>> = LazyLock::new(|| {
 /// Up to three words in quotes are a title or a label, such as a button's.
 static LABEL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\B"([\w'-]+(?: [\w'-]+){0,2})"\B"#));
 
+/// What follows a command's verb, and not a name: "Preheat the oven", but not "Ozias the Great".
+static OBJECT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^ (?:(?:the|a|an) [\p{Ll}\d]|(?:my|your|our|me|us|it|them|these|those)\b)"));
+
 /// The literals that their shape gives away: all but names. They are in order and never overlap.
 pub fn by_shape(text: &str) -> Vec<Literal> {
     let (mut found, mut rest) = (Vec::new(), text.to_owned());
@@ -105,7 +109,9 @@ pub fn find(text: &str, lexicon: &Lexicon) -> Vec<Literal> {
             continue;
         }
         let is_plain_opener = opens_sentence(text, range.start) && !name.chars().skip(1).any(char::is_uppercase);
-        if is_plain_opener && (!lexicon.is_name(name) || word.as_str().ends_with("'t")) {
+        let is_verb =
+            word.as_str().ends_with("'t") || !lexicon.is_known_name(name) && OBJECT.is_match(&text[word.end()..]);
+        if is_plain_opener && (!lexicon.is_name(name) || is_verb) {
             opener = lexicon.opens_names(name).then_some(range);
             continue;
         }

@@ -14,7 +14,8 @@ pub const AUXILIARIES: &str =
 pub const QUESTION_WORDS: &str = "what which who whom whose when where why how";
 pub const PREPOSITIONS: &str = "of to in on at by for with from into onto about as than over under between among through \
     during before after without within against toward towards up down out off";
-pub const CONJUNCTIONS: &str = "and or but nor if because although though while whether so that since unless until";
+pub const CONJUNCTIONS: &str =
+    "and or but nor if because although though while whether so that since unless until till";
 const OTHERS: &str = "i me my mine myself we us our ours ourselves you your yours yourself yourselves he him his himself \
     she her hers herself it its itself they them their theirs themselves this these those there here not no some any all \
     both each such one s then also too very just doing";

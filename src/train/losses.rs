@@ -22,9 +22,9 @@ use crate::{
         schedule::{Schedule, cosine_sigma},
         solver::Trajectory,
     },
-    engine::Model,
+    engine::{Model, likelihood::token_log_probs, shortlist::recased},
     nn::{
-        packed::{Layout, Packed, floats, indices, pack_tokens},
+        packed::{Layout, Packed, floats, indices},
         tokenizer::Tokenizer,
     },
 };
@@ -133,7 +133,6 @@ impl Noised {
 /// The denoiser's loss, through the model's controller, which is shown each target's keywords near their places.
 pub fn controller(
     recipe: &ControllerRecipe,
-
     model: &Model,
     tokenizer: &Tokenizer,
     batch: &Loaded,
@@ -201,7 +200,13 @@ fn mixture_entropy(
 }
 
 /// The decoder's cross-entropy on the target, given the source and a plan as flawed as a sampled one.
-pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut ChaCha8Rng) -> Result<Loss> {
+pub fn adapter(
+    recipe: &AdapterRecipe,
+    model: &Model,
+    tokenizer: &Tokenizer,
+    batch: &Loaded,
+    rng: &mut ChaCha8Rng,
+) -> Result<Loss> {
     let (plans, stops) = flawed_plans(recipe, model, batch, rng)?;
     let reading = |row: usize| Reading {
         source: row,
@@ -211,21 +216,14 @@ pub fn adapter(recipe: &AdapterRecipe, model: &Model, batch: &Loaded, rng: &mut 
     let memory =
         model.reader.memory(&model.network, &batch.sources, &plans, &batch.rows().map(reading).collect::<Vec<_>>())?;
 
-    let decoder = &model.reader.decoder;
-    let inputs: Vec<Vec<u32>> = batch.target_tokens.iter().map(|tokens| decoder.inputs_for(tokens)).collect();
-    let states = decoder.forward(&inputs, &memory);
-    // The start token is given, not predicted.
-    let scored = indices(batch.rows().flat_map(|row| states.layout.span(row).skip(1)), plans.layout.device());
-    let vocabularies: Vec<Vec<u32>> =
-        batch.rows().map(|row| [&*batch.source_tokens[row], &batch.target_tokens[row]].concat()).collect();
+    let vocabulary = |(source, target): (&Vec<u32>, &Vec<u32>)| {
+        Ok([&**source, target, &recased(&tokenizer.decode(source)?, tokenizer)?].concat())
+    };
+    let vocabularies =
+        batch.source_tokens.iter().zip(&batch.target_tokens).map(vocabulary).collect::<Result<Vec<_>>>()?;
     let shortlist = model.head.shortlist(&vocabularies);
-    let columns: Vec<Vec<u32>> = batch
-        .target_tokens
-        .iter()
-        .map(|tokens| tokens[1..].iter().filter_map(|&id| Some(shortlist.column(id)? as u32)).collect())
-        .collect();
-    let (columns, layout) = pack_tokens(&columns, plans.layout.device());
-    let entropy = shortlist.log_probs(&states.values.index_select(0, &scored), &layout.sequence).nll_loss(&columns);
+    let entropy =
+        -token_log_probs(&model.reader.decoder, &memory, &shortlist, &batch.target_tokens)?.values.mean(Kind::Float);
     Ok(Loss { total: entropy.shallow_clone(), parts: vec![("token", entropy)] })
 }
 

@@ -13,6 +13,7 @@ mod optimizer;
 mod prepare;
 mod recipe;
 mod run;
+mod shortlist;
 mod stages;
 mod state;
 mod statistics;

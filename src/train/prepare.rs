@@ -13,8 +13,9 @@ use super::{
 use crate::{
     corpus::{Corpus, Pair},
     nn::{bart::Encoder, tokenizer::Tokenizer},
+    pipeline::passes_text_checks,
     progress::Progress,
-    text::distance::edit_distance,
+    text::{distance::edit_distance, lexicon::Lexicon},
 };
 
 /// Pairs that are filtered and encoded together.
@@ -48,6 +49,7 @@ pub fn prepare(options: &Options, pairs: u64, tokenizer: &Tokenizer, encoder: &E
         tokenizer,
         encoder,
         writer: encodings.writer()?,
+        lexicon: recipe.data.checks.then(|| Lexicon::new(tokenizer.whole_words())),
         meaning: meaning.transpose()?,
         tally: Tally::default(),
     };
@@ -64,9 +66,9 @@ pub fn prepare(options: &Options, pairs: u64, tokenizer: &Tokenizer, encoder: &E
         }
         Ok(())
     })?;
-    let Tally { read, too_long, distance, meaning } = sieve.tally;
+    let Tally { read, too_long, distance, checks, meaning } = sieve.tally;
     let summary = format!(
-        "of {read} pairs, {too_long} were over {} tokens, {distance} were outside data.distance and {meaning} failed data.meaning",
+        "of {read} pairs, {too_long} were over {} tokens, {distance} were outside data.distance, {checks} failed data.checks and {meaning} failed data.meaning",
         recipe.model.max_tokens
     );
     ensure!(train.len() > 0, "no pair is left to train on: {summary}");
@@ -83,6 +85,7 @@ struct Tally {
     read: usize,
     too_long: usize,
     distance: usize,
+    checks: usize,
     meaning: usize,
 }
 
@@ -91,6 +94,8 @@ struct Sieve<'a> {
     tokenizer: &'a Tokenizer,
     encoder: &'a Encoder,
     writer: Writer<'a>,
+    /// Present with `data.checks`.
+    lexicon: Option<Lexicon>,
     meaning: Option<Meaning>,
     tally: Tally,
 }
@@ -134,9 +139,13 @@ impl Sieve<'_> {
             return Ok(None);
         }
         let (distance, [lowest, highest]) = (edit_distance(&source, &target), recipe.data.distance);
-        let is_in_range = (lowest..=highest).contains(&distance);
-        self.tally.distance += usize::from(!is_in_range);
-        Ok(is_in_range.then_some(Survivor { texts: [source, target], tokens, distance }))
+        if !(lowest..=highest).contains(&distance) {
+            self.tally.distance += 1;
+            return Ok(None);
+        }
+        let passes = self.lexicon.as_ref().is_none_or(|lexicon| passes_text_checks(&source, &target, lexicon));
+        self.tally.checks += usize::from(!passes);
+        Ok(passes.then_some(Survivor { texts: [source, target], tokens, distance }))
     }
 
     fn finish_chunk(&mut self, mut chunk: Vec<Survivor>, keep: &mut dyn FnMut(Example) -> Result<()>) -> Result<()> {

@@ -38,6 +38,9 @@ pub struct DataRecipe {
     pub both_ways: bool,
     /// Keep pairs whose edit distance is in this range.
     pub distance: [f64; 2],
+    /// Keep pairs whose target would pass the server's text checks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks: bool,
     pub meaning: Option<MeaningFilter>,
 }
 

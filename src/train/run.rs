@@ -11,6 +11,7 @@ use tch::Kind;
 use super::{
     Options, Outcome, key, losses,
     prepare::{Data, OutOfTime, prepare},
+    shortlist,
     stages::{Run, Stage},
     state::{STATE_FILE, State},
     statistics,
@@ -71,8 +72,9 @@ impl Prepared<'_> {
         let recipe = &options.recipe;
         let (state, fingerprint) = self.resume(&serde_json::to_string(&(recipe, data.digest))?, || {
             let inherited = options.from.as_ref().map(|from| (share(&from.denoiser), share(&from.adapter)));
-            let (mut denoiser, adapter) = inherited.unwrap_or_default();
+            let (mut denoiser, mut adapter) = inherited.unwrap_or_default();
             statistics::fit(&recipe.model, data, bart.config.vocab_size, &mut denoiser)?;
+            shortlist::fit(&recipe.model.decoder, data, tokenizer, bart.config.vocab_size as usize, &mut adapter)?;
             Ok(State { denoiser, adapter, ..State::default() })
         })?;
         let (denoiser, adapter) = (self.trainable(state.denoiser), self.trainable(state.adapter));
@@ -81,7 +83,7 @@ impl Prepared<'_> {
             config: recipe.model.clone(),
             encoder: self.encoder.clone(),
             network: Network::new(&recipe.model, &denoiser.root(), bart.config.d_model)?,
-            head: Head::new(reader.decoder.head(), recipe.model.decoder.shortlist, self.kind),
+            head: Head::new(reader.decoder.head(), recipe.model.decoder.shortlist, Some(&adapter.root()), self.kind)?,
             reader,
             controllers: Vec::new(),
         };
@@ -96,7 +98,7 @@ impl Prepared<'_> {
             name: "adapter",
             recipe: &recipe.optimizer,
             parameters: &adapter,
-            loss: Box::new(|batch, rng| losses::adapter(recipe, model, batch, rng)),
+            loss: Box::new(|batch, rng| losses::adapter(recipe, model, tokenizer, batch, rng)),
         }));
         let run = Run {
             options,

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     batching::Batch,
     diffusion::config::PlanLength,
-    engine::{Job, Model, Settings, Steering},
+    engine::{Job, Model, Settings, Steering, guide::Guide},
     nn::{params::Store, tensor_file::Tensors, tokenizer::Tokenizer},
     text::keywords,
 };
@@ -138,8 +138,9 @@ impl Run<'_> {
         let job = |example: &Example| {
             let mut job =
                 Job::new(0, config, encodings.tokens(example.source)?.into(), Settings::defaults(config), 0, 0);
+            let text = self.tokenizer.decode(&job.source)?;
+            job.guide = Guide::neutral(&text, self.tokenizer)?.into();
             if !self.model.controllers.is_empty() {
-                let text = self.tokenizer.decode(&job.source)?;
                 let keywords = self.tokenizer.spans(&text, &keywords::longest(&text))?.into();
                 job.steering = Some(Steering { controller: 0, keywords });
             }

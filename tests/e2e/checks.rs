@@ -161,11 +161,11 @@ fn meaning_is_the_weaker_direction() {
 fn with_fewer_kinds_preserved_a_literal_may_change() {
     let server = server();
     let always_kept = |preserve: Value| {
-        let reply =
-            server.paraphrase(&json!({"text": "He bought 2 chairs for the office.", "preserve": preserve, "seed": 1}));
-        answers(&reply["results"][0]).iter().all(|text| text.contains('2'))
+        let reply = server
+            .paraphrase(&json!({"text": "She moved to the USA last year.", "n": 4, "preserve": preserve, "seed": 1}));
+        answers(&reply["results"][0]).iter().all(|text| text.contains("USA"))
     };
-    assert_eq!([Value::Null, json!(["names"])].map(always_kept), [true, false]);
+    assert_eq!([Value::Null, json!(["numbers"])].map(always_kept), [true, false]);
 }
 
 #[test]

@@ -88,13 +88,14 @@ fn a_run_that_is_paused_and_killed_ends_with_the_same_weights() {
 }
 
 #[test]
-fn training_goes_on_from_the_default_checkpoint_with_the_meaning_filter() {
+fn training_goes_on_from_the_default_checkpoint_with_both_filters() {
     let folder = tempfile::tempdir().unwrap();
     let pairs = [
         json!({"source": PAIRS[2].0, "target": PAIRS[2].1}),
-        json!({"source": PAIRS[2].0, "target": "I found my keys today."}),
+        json!({"source": PAIRS[2].0, "target": "I found my keys yesterday."}),
+        json!({"source": PAIRS[2].0, "target": "I lost my 2 cards yesterday."}),
     ];
-    fs::write(folder.path().join("pairs.jsonl"), format!("{}\n{}\n", pairs[0], pairs[1])).unwrap();
+    fs::write(folder.path().join("pairs.jsonl"), pairs.map(|pair| format!("{pair}\n")).concat()).unwrap();
     let mut command = paraphrased();
     command.current_dir(folder.path()).args([
         "train",
@@ -105,11 +106,13 @@ fn training_goes_on_from_the_default_checkpoint_with_the_meaning_filter() {
         "default",
         "--set",
         "data.distance=[0, 1]",
+        "--set",
+        "data.checks=true",
     ]);
     for stage in ["denoiser", "adapter"] {
         command.args(["--set", &format!("{stage}.optimizer={{steps=1, batch_tokens=20, learning_rate=1e-6}}")]);
     }
-    assert!(run(&mut command, 0).1.contains("1 failed data.meaning"));
+    assert!(run(&mut command, 0).1.contains("1 failed data.checks and 1 failed data.meaning"));
 
     let server = Server::start(&["--model", folder.path().join("out").to_str().unwrap()]);
     let reply =

@@ -38,8 +38,8 @@ noise = torch.randn(*z_mask.shape, 768, generator=torch.Generator().manual_seed(
 plan = sample_plan(net, c, c_mask, noise, z_mask, STEPS, STOP, DISTANCE)
 memory = decoder_memory(net, adapter["plan_marker"].float(), c, plan, STOP)
 
-frequent = torch.arange(bart.config.vocab_size) < config["decoder"]["shortlist"]
-allowed = frequent.repeat(len(c), 1).scatter(1, source.input_ids, True)
+listed = adapter.get("shortlist", torch.arange(config["decoder"]["shortlist"]))
+allowed = torch.isin(torch.arange(bart.config.vocab_size), listed).repeat(len(c), 1).scatter(1, source.input_ids, True)
 output = bart.generate(
     encoder_outputs=BaseModelOutput(last_hidden_state=memory),
     attention_mask=torch.cat([c_mask, z_mask], 1).long(),

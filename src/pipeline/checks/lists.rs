@@ -1,10 +1,14 @@
 //! The word lists behind the checks of sense. Spaces separate words, and bars separate phrases.
 
 pub const NEGATIONS: &str = "not no never nothing nobody none neither nowhere without unable";
+/// Words that may stand for a negation in the other text: "failed" for "did not go through".
+pub const IMPLIED_NEGATIONS: &str = "fail fails failed failing lack lacks missing unavailable unaware unsuccessful \
+    impossible incorrect invalid wrong avoid";
 /// Words that a rewording may add or drop without adding or dropping anything.
 pub const LIGHT_WORDS: &str = "way ways best good want wants like need needs please get gets got make makes made go \
     goes going went take takes took taken taking getting making give gives gave given people person thing things able possible really quite \
-    actually kind bit lot order due reason time now something someone own yet";
+    actually kind bit lot order due reason time now something someone own yet keep keeps kept become becomes became put simply \
+    currently";
 
 /// First person singular and plural, second person, masculine, feminine, third person plural.
 pub const PERSONS: [&str; 6] = [
@@ -28,14 +32,14 @@ pub const STATEMENT_MARKERS: [(&str, &str); 4] = [
 ];
 pub const MARKERS: [(&str, &str); 20] = [
     ("also|as well|additionally|moreover|furthermore|in addition", "too|besides|either|along with"),
-    ("if|unless", "whether|in case|provided|as long as|in the event|otherwise"),
+    ("if|unless", "whether|in case|provided|as long as|in the event|otherwise|as though"),
     (
         "because|due to",
         "since|as|so|reason|result|cause|caused|why|thanks to|from|for|therefore|owing to|out of|led|made",
     ),
     ("but|however|although|though|despite", "yet|while|still|nevertheless|nonetheless|except|in spite of|whereas"),
     ("or", "whether|nor|either|otherwise"),
-    ("before|prior to", "until|by|earlier|ahead|previous|previously|ago|ever|first|advance|already|past"),
+    ("before|prior to", "until|till|by|earlier|ahead|previous|previously|ago|ever|first|advance|already|past"),
     ("after", "following|once|when|later|since|afterwards|then|past"),
     ("only", "just|alone|sole|solely|merely|but|single|no more than"),
     ("again", "back|more|another|repeat|repeated|anymore"),
@@ -65,17 +69,25 @@ pub const QUESTION_MARKERS: [(&str, &str); 5] = [
     ("why|how come", "reason|reasons|what for|cause|causes|caused|makes|made|purpose"),
     ("where", "place|places|location|which way"),
     ("who|whom|whose", "which|person|that|what"),
-    ("when", "what time|what day|what date|what year|how soon|while|if|as|once|after"),
-    ("how many|how much|how long|how often|how old|how far", "number|amount|price|cost|age|length|distance|duration"),
+    (
+        "when",
+        "what time|what day|what date|what year|what point|what age|time|date|how soon|during|while|if|as|once|after",
+    ),
+    (
+        "how many|how much|how long|how often|how old|how far",
+        "number|amount|price|cost|fee|rate|charge|age|length|distance|duration|frequently|much time",
+    ),
 ];
 /// Stems of words that fit the same sentences and say different things. None may take its partner's place.
-pub const RIVALS: [(&str, &str); 23] = [
+pub const RIVALS: [(&str, &str); 25] = [
     ("on", "off"),
     ("up", "down"),
     ("pick", "buy bought purchas"),
     ("pay paid", "charg earn receiv cost owe"),
     ("buy bought purchas", "sell sold rent"),
-    ("lend lent", "borrow"),
+    ("lend lent", "borrow give gave given pay paid"),
+    ("few", "fewer"),
+    ("forget forgot forgotten", "lose lost"),
     ("teach taught", "learn learnt studi"),
     ("send sent ship", "receiv arriv deliv get got"),
     ("give gave given", "receiv"),

@@ -1,5 +1,6 @@
 //! The checks that need no model. They read text alone, whichever engine wrote it.
 
+mod clauses;
 mod grammar;
 mod lists;
 mod sense;
@@ -29,6 +30,12 @@ pub(super) struct Checks {
     preserved: Vec<Kind>,
     /// As the sentence spells them.
     keywords: Vec<String>,
+}
+
+/// Whether the server's text checks, at their defaults, would let `rewording` stand for `sentence`.
+pub fn passes_text_checks(sentence: &str, rewording: &str, lexicon: &Lexicon) -> bool {
+    let plain = Plain::new(rewording, &Kind::ALL, lexicon);
+    Checks::new(sentence, Vec::new(), &Kind::ALL, lexicon).apply(&plain.text, lexicon).is_ok()
 }
 
 /// A candidate that has passed.
@@ -82,7 +89,10 @@ impl Checks {
             grammar::is_sound(&plain, source) && !profile.lacks_the_verb(&self.profile),
             DropReason::Ungrammatical,
         )?;
-        require(self.profile.says_the_same(&profile), DropReason::ChangedDetail)?;
+        require(
+            self.profile.says_the_same(&profile) && clauses::keeps_clauses(source, &plain),
+            DropReason::ChangedDetail,
+        )?;
         require(!is_foreign(&plain, lexicon), DropReason::OtherLanguage)?;
         Ok(Passed { changed_words: self.profile.changed_words(&profile), plain, text })
     }

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use super::lists::{FILLERS, LIGHT_WORDS, MARKERS, NEGATIONS, PERSONS, QUESTION_MARKERS, RIVALS, STATEMENT_MARKERS};
+use super::lists::{
+    FILLERS, IMPLIED_NEGATIONS, LIGHT_WORDS, MARKERS, NEGATIONS, PERSONS, QUESTION_MARKERS, RIVALS, STATEMENT_MARKERS,
+};
 use crate::text::words::{ARTICLES, AUXILIARIES, QUESTION_WORDS, expanded, is_function_word, is_in};
 
 /// A plain sentence's words, arranged for comparing.
@@ -77,7 +79,7 @@ impl Profile {
             .flat_map(|person| PERSONS[person].split(' '));
         let markers = if self.is_question { QUESTION_MARKERS.as_slice() } else { &STATEMENT_MARKERS };
         let absent = markers.iter().chain(&MARKERS).filter(|(strong, weak)| !self.has(strong) && !self.has(weak));
-        let negations = NEGATIONS.split(' ').filter(|_| self.count(NEGATIONS) == 0);
+        let negations = NEGATIONS.split(' ').filter(|_| self.count(NEGATIONS) + self.count(IMPLIED_NEGATIONS) == 0);
         persons
             .chain(self.may_be_command().then_some("i"))
             .chain(negations)
@@ -110,11 +112,12 @@ impl Profile {
     }
 
     pub fn says_the_same(&self, candidate: &Self) -> bool {
-        self.count(NEGATIONS) == candidate.count(NEGATIONS)
+        self.keeps_negations(candidate)
             && self.keeps_persons(candidate)
             && self.keeps_tense(candidate)
             && (self.is_question || self.agrees(candidate, &STATEMENT_MARKERS))
             && self.agrees(candidate, &MARKERS)
+            && candidate.count("also too") <= self.count("also too").max(1)
             && FILLERS.split('|').all(|filler| self.has(filler) || !candidate.has(filler))
             && !self.takes_a_rival(candidate)
             && self.keeps_content(candidate)
@@ -123,6 +126,11 @@ impl Profile {
             && self.keeps_destinations(candidate)
             && self.keeps_owners(candidate)
             && !self.turns_passive_in_place(candidate)
+    }
+
+    fn keeps_negations(&self, candidate: &Self) -> bool {
+        let all = |text: &Self| text.count(NEGATIONS) + text.count(IMPLIED_NEGATIONS);
+        self.count(NEGATIONS) == candidate.count(NEGATIONS) || all(self) == all(candidate)
     }
 
     /// A name may turn into "he" or "she", unless the sentence has the other. Any plural may turn into "they".
@@ -145,7 +153,11 @@ impl Profile {
         let subjects = "i we you he she";
         let hands_over =
             |a: &Self, b: &Self| b.count(subjects) < a.count(subjects) && b.count("it they") > a.count("it they");
-        (0..PERSONS.len()).all(is_kept) && !hands_over(self, candidate) && !hands_over(candidate, self)
+        let (asks_you, asks_leave) = ("can you|could you|would you|will you", "can i|could i|may i|can we|could we");
+        let takes_over =
+            |a: &Self, b: &Self| a.has(asks_you) && !a.has(asks_leave) && b.has(asks_leave) && !b.has("you|get|have");
+        let shifts = |a: &Self, b: &Self| hands_over(a, b) || takes_over(a, b);
+        (0..PERSONS.len()).all(is_kept) && !shifts(self, candidate) && !shifts(candidate, self)
     }
 
     fn keeps_tense(&self, candidate: &Self) -> bool {
