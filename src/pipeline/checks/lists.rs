@@ -3,7 +3,8 @@
 pub const NEGATIONS: &str = "not no never nothing nobody none neither nowhere without unable";
 /// Words that may stand for a negation in the other text: "failed" for "did not go through".
 pub const IMPLIED_NEGATIONS: &str = "fail fails failed failing lack lacks missing unavailable unaware unsuccessful \
-    impossible incorrect invalid wrong avoid";
+    impossible incorrect invalid wrong avoid miss missed stopped";
+pub const NEGATIVE_PREFIXES: &str = "un in im il ir dis non";
 /// Words that a rewording may add or drop without adding or dropping anything.
 pub const LIGHT_WORDS: &str = "way ways best good want wants like need needs please get gets got make makes made go \
     goes going went take takes took taken taking getting making give gives gave given people person thing things able possible really quite \

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use rust_stemmers::{Algorithm, Stemmer};
 
 use super::lists::{
-    FILLERS, IMPLIED_NEGATIONS, LIGHT_WORDS, MARKERS, NEGATIONS, PERSONS, QUESTION_MARKERS, RIVALS, STATEMENT_MARKERS,
+    FILLERS, IMPLIED_NEGATIONS, LIGHT_WORDS, MARKERS, NEGATIONS, NEGATIVE_PREFIXES, PERSONS, QUESTION_MARKERS, RIVALS,
+    STATEMENT_MARKERS,
 };
 use crate::text::words::{ARTICLES, AUXILIARIES, QUESTION_WORDS, expanded, is_function_word, is_in};
 
@@ -128,9 +129,22 @@ impl Profile {
             && !self.turns_passive_in_place(candidate)
     }
 
+    /// "Unclear" is a negation beside the other text's "clear", and so may stand only for "not clear".
     fn keeps_negations(&self, candidate: &Self) -> bool {
-        let all = |text: &Self| text.count(NEGATIONS) + text.count(IMPLIED_NEGATIONS);
-        self.count(NEGATIONS) == candidate.count(NEGATIONS) || all(self) == all(candidate)
+        let prefixed = |text: &Self, other: &Self| {
+            let is_turned = |root: &str| root.len() > 3 && other.has(root) && !text.has(root);
+            let turns = |word: &&String| {
+                !is_in(NEGATIONS, word)
+                    && !other.has(word)
+                    && NEGATIVE_PREFIXES.split(' ').filter_map(|prefix| word.strip_prefix(prefix)).any(is_turned)
+            };
+            text.words.iter().filter(turns).count()
+        };
+        let [own, theirs] = [(self, candidate), (candidate, self)].map(|(text, other)| {
+            let (stated, prefixed) = (text.count(NEGATIONS), prefixed(text, other));
+            (stated + prefixed, stated + prefixed.max(text.count(IMPLIED_NEGATIONS)))
+        });
+        own.0 == theirs.0 || own.1 == theirs.1
     }
 
     /// A name may turn into "he" or "she", unless the sentence has the other. Any plural may turn into "they".
