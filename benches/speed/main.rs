@@ -164,12 +164,23 @@ fn llm(peers: Option<&Peers>) {
     let through_ours = measure(&Server::start(&["--llm-url", &llama.url, "--llm-kind", "llama-server"]), raw("none"));
     let peak_kb = harness::memory_kb(&llama.process, "VmHWM");
     drop(llama);
+    let home = tempfile::tempdir().unwrap();
+    let ollama = peers.ollama(&model, home.path());
+    let front = Server::start(&["--llm-url", &ollama.url, "--llm-kind", "ollama", "--llm-model", "small"]);
+    let through_ollama = measure(&front, raw("none"));
+    let through_ollama = Figures { peak_kb: peers::children_peak_kb(&ollama.process), ..through_ollama };
+    drop((front, ollama));
     let [theirs_none, theirs_huge] =
         ["none", "huge"].map(|preset| peers.figures(&["transformers_llm", &model, preset], COUNT));
     let llama = Figures { peak_kb, ..through_ours };
     print_table(
         "`4S.C`, `none`",
-        &[("paraphrased", none), ("llama-server, Q8_0", llama), ("transformers", theirs_none)],
+        &[
+            ("paraphrased", none),
+            ("Ollama, Q8_0", through_ollama),
+            ("llama-server, Q8_0", llama),
+            ("transformers", theirs_none),
+        ],
     );
     print_table("`4S.C`, `huge`", &[("paraphrased", huge), ("transformers", theirs_huge)]);
     print_table("The checked reply", &[("paraphrased", checked)]);

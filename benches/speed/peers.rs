@@ -1,16 +1,16 @@
-//! Starts the peers: `peers.py`, and llama-server.
+//! Starts the peers: `peers.py`, llama-server and Ollama.
 
 use std::{
     io::Write,
-    path::PathBuf,
-    process::{Command, Stdio},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
 };
 
 use serde_json::Value;
 
 use crate::{
     Figures,
-    harness::{Peer, llm_folder, tool},
+    harness::{Peer, llm_folder, proc_field, tool},
     load::SENTENCES,
 };
 
@@ -40,8 +40,8 @@ impl Peers {
         }
     }
 
-    /// With a Q8_0 copy of a SmolLM2 model.
-    pub fn llama_server(&self, model: &str) -> Peer {
+    /// A Q8_0 copy of a SmolLM2 model.
+    fn quantized(&self, model: &str) -> PathBuf {
         let quantized = self.folder.join(model.replace('/', "--") + ".gguf");
         if !quantized.exists() {
             let (whole, partial) = (quantized.with_extension("f32"), quantized.with_extension("partial"));
@@ -57,12 +57,34 @@ impl Peers {
             assert!(tool("llama-quantize").args([&whole, &partial]).arg("Q8_0").output().unwrap().status.success());
             std::fs::remove_file(whole).and_then(|()| std::fs::rename(partial, &quantized)).unwrap();
         }
+        quantized
+    }
+
+    pub fn llama_server(&self, model: &str) -> Peer {
         let command = |port: u16| {
             let mut command = tool("llama-server");
-            command.arg("--model").arg(&quantized).args(["--port", &port.to_string(), "--threads", &self.threads]);
+            command.arg("--model").arg(self.quantized(model)).args([
+                "--port",
+                &port.to_string(),
+                "--threads",
+                &self.threads,
+            ]);
             command.args(["--ctx-size", "1024", "--parallel", "1"]);
             command
         };
         Peer::start(command, "/health")
     }
+
+    /// It has llama.cpp's kernels for each kind of CPU, which conda-forge's llama-server lacks.
+    pub fn ollama(&self, model: &str, home: &Path) -> Peer {
+        Peer::ollama(home, &self.quantized(model), &self.threads)
+    }
+}
+
+/// The sum over the processes that `parent` has started. Ollama runs its model in one.
+pub fn children_peak_kb(parent: &Child) -> f64 {
+    let statuses =
+        std::fs::read_dir("/proc").unwrap().map(|entry| format!("{}/status", entry.unwrap().path().display()));
+    let children = statuses.filter(|status| proc_field(status, "PPid") == parent.id().to_string());
+    children.map(|status| proc_field(&status, "VmHWM").trim_end_matches(" kB").parse::<f64>().unwrap()).sum()
 }

@@ -3,7 +3,7 @@
 use std::{
     io::{BufRead, BufReader},
     net::TcpListener,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::{Arc, LazyLock, Mutex},
     time::{Duration, Instant},
@@ -173,6 +173,24 @@ impl Peer {
             assert!(peer.process.try_wait().unwrap().is_none(), "the peer exited");
             client().get(format!("{}{ready_path}", peer.url)).send().is_ok_and(|reply| reply.status() == 200)
         });
+        peer
+    }
+
+    /// Serves a SmolLM2 model's `gguf` under the name `small`, and keeps its files in `home`.
+    pub fn ollama(home: &Path, gguf: &Path, threads: &str) -> Self {
+        // ChatML, with the last message left open if it is the assistant's.
+        const TEMPLATE: &str = "{{ range $at, $message := .Messages }}{{ if $at }}<|im_end|>\n{{ end }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ end }}";
+        let ollama = |address: &str, args: &[&str]| {
+            let mut command = tool("ollama");
+            command.current_dir(home).env("HOME", home).env("OLLAMA_HOST", address).env("OLLAMA_NO_CLOUD", "1");
+            command.args(args);
+            command
+        };
+        let peer = Self::start(|port| ollama(&format!("127.0.0.1:{port}"), &["serve"]), "/api/version");
+        let parameters = format!("PARAMETER num_thread {threads}\nPARAMETER num_ctx 1024");
+        let modelfile = format!("FROM {}\nTEMPLATE \"\"\"{TEMPLATE}\"\"\"\n{parameters}\n", gguf.display());
+        std::fs::write(home.join("Modelfile"), modelfile).unwrap();
+        printed(&mut ollama(&peer.url, &["create", "small"]));
         peer
     }
 }

@@ -1,7 +1,6 @@
 //! The remote backends against real servers on loopback, which must write what the embedded model does.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -14,7 +13,7 @@ use super::{MODEL, SHORT_TEMPLATE, completions, loaded, mock::Mock};
 use crate::{
     assert_refused,
     harness::{Peer, Server, client, llm_folder, printed, succeed, tool},
-    note, run,
+    note,
 };
 
 const KEY: &str = "a-key-for-the-tests";
@@ -161,25 +160,7 @@ fn every_kind_of_server_writes_what_the_embedded_model_does() {
     drop(llama);
 
     let home = tempfile::tempdir().unwrap();
-    let ollama = |address: &str, args: &[&str]| {
-        let mut command = tool("ollama");
-        command
-            .current_dir(&home)
-            .env("HOME", home.path())
-            .env("OLLAMA_HOST", address)
-            .env("OLLAMA_NO_CLOUD", "1")
-            .args(args);
-        command
-    };
-    let peer = Peer::start(|port| ollama(&format!("127.0.0.1:{port}"), &["serve"]), "/api/version");
-    // ChatML, with the last message left open if it is the assistant's.
-    let template = "{{ range $at, $message := .Messages }}{{ if $at }}<|im_end|>\n{{ end }}<|im_start|>{{ .Role }}\n{{ .Content }}{{ end }}";
-    let modelfile = format!(
-        "FROM {}\nTEMPLATE \"\"\"{template}\"\"\"\nPARAMETER num_thread 1\nPARAMETER num_ctx 1024\n",
-        GGUF.as_path().display()
-    );
-    fs::write(home.path().join("Modelfile"), modelfile).unwrap();
-    run(&mut ollama(&peer.url, &["create", "small"]), 0);
+    let peer = Peer::ollama(home.path(), &GGUF, "1");
     let server = front(&peer.url, "ollama");
     assert_same(&server, &embedded, &raw(SENTENCE, "short", "none"));
     assert_refused(
