@@ -82,6 +82,7 @@ def test_protected_words_stay_changed_ones_are_marked_and_the_trace_shows(page: 
 
 def test_the_keyboard_does_it_all_and_the_copied_curl_gives_the_same_reply(page: Page) -> None:
     keys = page.keyboard
+    bolder = float(page.locator("#diversity").input_value()) + 0.1
     keys.press("Control+A")
     keys.type("Where's my parcel?")
     for key in ["Tab", "Tab", "Tab", "Space", "Tab", "Tab", "ArrowRight", "ArrowRight", "Tab", "Tab", "7", "Enter"]:
@@ -92,7 +93,7 @@ def test_the_keyboard_does_it_all_and_the_copied_curl_gives_the_same_reply(page:
     expect(page.get_by_role("button", name="Copied")).to_be_focused()
 
     command = page.evaluate("navigator.clipboard.readText()")
-    assert '"keywords":["parcel"],"diversity":0.6,"seed":7' in command and KEY not in command
+    assert f'"keywords":["parcel"],"diversity":{bolder:g},"seed":7' in command and KEY not in command
     reply = json.loads(subprocess.run(["bash", "-c", command], check=True, capture_output=True).stdout)
     assert found and [one["text"] for one in reply["results"][0]["paraphrases"]] == found
 

@@ -49,8 +49,10 @@ fn the_shipped_controller_alone_halves_the_keywords_that_raw_samples_lose() {
     let losses = |is_steered: bool| -> usize {
         let item = |text| json!({"text": text, "keywords": is_steered.then(|| [longest(text)])});
         let items: Vec<Value> = sentences.iter().copied().map(item).collect();
-        let results = server.paraphrase(&json!({"text": items, "raw": true, "n": 2, "seed": 1}))["results"].take();
-        let lost = |(at, text)| texts(&results[at]).iter().filter(|sample| !sample.contains(longest(text))).count();
+        let results = server.paraphrase(&json!({"text": items, "raw": true, "n": 4, "seed": 1}))["results"].take();
+        // A word that moves may gain or lose its capital.
+        let lacks = |sample: &str, text| !sample.to_lowercase().contains(&longest(text).to_lowercase());
+        let lost = |(at, text)| texts(&results[at]).iter().filter(|sample| lacks(sample, text)).count();
         sentences.iter().copied().enumerate().map(lost).sum()
     };
     let (unsteered, steered) = (losses(false), losses(true));
