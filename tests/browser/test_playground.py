@@ -84,8 +84,8 @@ def test_the_keyboard_does_it_all_and_the_copied_curl_gives_the_same_reply(page:
     keys = page.keyboard
     bolder = float(page.locator("#diversity").input_value()) + 0.1
     keys.press("Control+A")
-    keys.type("Where's my parcel?")
-    for key in ["Tab", "Tab", "Tab", "Space", "Tab", "Tab", "ArrowRight", "ArrowRight", "Tab", "Tab", "7", "Enter"]:
+    keys.type("Where's my parcel at the moment?")
+    for key in [*["Tab"] * 3, "Space", *["Tab"] * 5, "ArrowRight", "ArrowRight", "Tab", "Tab", "7", "Enter"]:
         keys.press(key)
     found = paraphrases(page)
     for key in ["Tab", "Tab", "Tab", "Enter"]:

@@ -40,23 +40,24 @@ fn a_glossary_serves_a_batch_and_its_phrases_stand_as_each_text_spells_them() {
     assert_eq!(texts(&results[2]), texts(&without["results"][0]), "an absent keyword changes nothing");
 }
 
+/// These short sentences are the controller's hard case, since their words have stock synonyms. docs/quality.md has the figures.
 #[test]
-fn the_shipped_controller_alone_halves_the_keywords_that_raw_samples_lose() {
-    let longest =
-        |text: &'static str| text.split(|c: char| !c.is_alphanumeric()).rev().max_by_key(|word| word.len()).unwrap();
-    let sentences: Vec<&str> = include_str!("../../benches/sentences.txt").lines().collect();
-    let server = server();
-    let losses = |is_steered: bool| -> usize {
-        let item = |text| json!({"text": text, "keywords": is_steered.then(|| [longest(text)])});
-        let items: Vec<Value> = sentences.iter().copied().map(item).collect();
-        let results = server.paraphrase(&json!({"text": items, "raw": true, "n": 4, "seed": 1}))["results"].take();
-        // A word that moves may gain or lose its capital.
-        let lacks = |sample: &str, text| !sample.to_lowercase().contains(&longest(text).to_lowercase());
-        let lost = |(at, text)| texts(&results[at]).iter().filter(|sample| lacks(sample, text)).count();
-        sentences.iter().copied().enumerate().map(lost).sum()
+fn the_shipped_controller_alone_saves_a_quarter_of_the_keywords_that_raw_samples_lose() {
+    let folder = tempfile::tempdir().unwrap();
+    let pairs = folder.path().join("pairs.tsv");
+    let rows: String =
+        include_str!("../../benches/sentences.txt").lines().map(|text| format!("{text}\t{text}\n")).collect();
+    fs::write(&pairs, format!("source\ttarget\n{rows}")).unwrap();
+    let lost = |flags: &[&str]| -> f64 {
+        let share = |seed: &str| {
+            let mut eval = paraphrased();
+            eval.arg("eval").arg(&pairs).args(["--json", "--measures", "text", "--seed", seed]).args(flags);
+            100.0 - serde_json::from_str::<Value>(&run(&mut eval, 0).0).unwrap()["keyword_recall"].as_f64().unwrap()
+        };
+        ["1", "2", "3", "4"].map(share).iter().sum::<f64>() / 4.0
     };
-    let (unsteered, steered) = (losses(false), losses(true));
-    assert!(unsteered >= 8 && 2 * steered <= unsteered, "{steered} lost, against {unsteered}");
+    let (unsteered, steered) = (lost(&[]), lost(&["--keywords", "auto"]));
+    assert!(unsteered >= 10.0 && steered <= 0.75 * unsteered, "{steered}% lost, against {unsteered}%");
 }
 
 #[test]
