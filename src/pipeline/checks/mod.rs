@@ -1,6 +1,7 @@
 //! The checks that need no model. They read text alone, whichever engine wrote it.
 
 mod clauses;
+mod ends;
 mod grammar;
 mod lists;
 mod sense;
@@ -90,7 +91,9 @@ impl Checks {
             DropReason::Ungrammatical,
         )?;
         require(
-            self.profile.says_the_same(&profile) && clauses::keeps_clauses(source, &plain),
+            self.profile.says_the_same(&profile)
+                && clauses::keeps_clauses(source, &plain)
+                && ends::keeps_ends(source, &plain),
             DropReason::ChangedDetail,
         )?;
         require(!is_foreign(&plain, lexicon), DropReason::OtherLanguage)?;
