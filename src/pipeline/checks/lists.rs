@@ -80,7 +80,7 @@ pub const QUESTION_MARKERS: [(&str, &str); 5] = [
     ),
 ];
 /// Stems of words that fit the same sentences and say different things. None may take its partner's place.
-pub const RIVALS: [(&str, &str); 25] = [
+pub const RIVALS: [(&str, &str); 26] = [
     ("on", "off"),
     ("up", "down"),
     ("pick", "buy bought purchas"),
@@ -104,6 +104,7 @@ pub const RIVALS: [(&str, &str); 25] = [
     ("increas rise rose rais higher more", "decreas fall fell reduc lower less fewer"),
     ("add", "remov delet"),
     ("earli earlier", "late later"),
+    ("this next last", "per each daily weekly monthly yearly"),
     ("ask", "answer tell told"),
     ("injur hurt wound", "kill die dead"),
 ];
