@@ -92,7 +92,7 @@ pub const RIVALS: [(&str, &str); 26] = [
     ("teach taught", "learn learnt studi"),
     ("send sent ship", "receiv arriv deliv get got"),
     ("give gave given", "receiv"),
-    ("postpon delay suspend paus", "cancel"),
+    ("postpon delay suspend paus put push", "cancel"),
     ("fix repair", "replac chang"),
     ("win won", "lose lost"),
     ("open", "close shut"),
